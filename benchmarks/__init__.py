@@ -1,0 +1,1 @@
+"""Long measurements, each beside its baseline. Run one with `python -m benchmarks NAME`."""

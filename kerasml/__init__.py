@@ -1,0 +1,1 @@
+"""Training methods that Keras 3 lacks, used through `model.fit`."""
