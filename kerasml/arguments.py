@@ -1,4 +1,4 @@
-"""Argument checks. Each returns the value, or raises an error that gives the expected and the received one."""
+"""Argument checks. Each returns the value, or raises with the expected and the received one."""
 
 import math
 import numbers
