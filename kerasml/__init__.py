@@ -1,1 +1,8 @@
-"""Training methods that Keras 3 lacks, used through `model.fit`."""
+"""Training methods that Keras 3 lacks, used through `model.fit`.
+
+Importing the package registers its classes with Keras, so that `.keras` files load with no `custom_objects`.
+"""
+
+from kerasml import layers, optimizers
+
+__all__ = ["layers", "optimizers"]

@@ -1,0 +1,20 @@
+"""Layers that Keras 3 lacks, or has in a form that differs from the paper's."""
+
+from kerasml.layers.gradient_reversal import GradientReversal
+from kerasml.layers.maxout import Maxout, MaxoutConv1D, MaxoutConv2D, MaxoutDense
+from kerasml.layers.prelu import PReLU
+from kerasml.layers.spatial_transformer import SpatialTransformer
+from kerasml.layers.spectral_normalization import SpectralNormalization
+from kerasml.layers.weight_normalization import WeightNormalization
+
+__all__ = [
+    "GradientReversal",
+    "Maxout",
+    "MaxoutConv1D",
+    "MaxoutConv2D",
+    "MaxoutDense",
+    "PReLU",
+    "SpatialTransformer",
+    "SpectralNormalization",
+    "WeightNormalization",
+]
