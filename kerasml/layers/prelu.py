@@ -55,8 +55,9 @@ class PReLU(keras.layers.Layer):
         self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: channels})
 
     def call(self, inputs: Tensor) -> Tensor:
-        # The LiteRT converter fuses exactly this form into one PRELU op.
-        return ops.relu(inputs) + -self.alpha * ops.relu(-inputs)
+        # The LiteRT converter makes one PRELU op of just this form, with slopes of an example's rank.
+        alpha = ops.reshape(self.alpha, (1,) * (len(inputs.shape) - 2) + (-1,))
+        return ops.relu(inputs) + -alpha * ops.relu(-inputs)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
