@@ -4,5 +4,6 @@ Importing the package registers its classes with Keras, so that `.keras` files l
 """
 
 from kerasml import layers, optimizers
+from kerasml.trainer import Trainer
 
-__all__ = ["layers", "optimizers"]
+__all__ = ["Trainer", "layers", "optimizers"]

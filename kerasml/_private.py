@@ -1,8 +1,18 @@
 """Every use of a private Keras or TensorFlow attribute. Tests fail when one of them moves."""
 
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import keras
+import tensorflow as tf
+from keras.src.backend.tensorflow import trainer as tensorflow_trainer
+from keras.src.losses import loss as loss_module
+from keras.src.trainers import data_adapters
+from keras.src.trainers import trainer as base_trainer
+from keras.src.trainers.data_adapters import array_slicing
+from keras.src.utils import python_utils
+from tensorflow.python.ops import resource_variable_ops
 
 
 class OptimizerHooks(keras.optimizers.Optimizer):
@@ -32,3 +42,138 @@ class OptimizerHooks(keras.optimizers.Optimizer):
     def _apply_weight_decay(self, variables: Any) -> None:
         if self.decouples_weight_decay:
             super()._apply_weight_decay(variables)
+
+
+# Models
+
+
+def all_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """The layer itself, and then every layer within it, each once."""
+    return layer._flatten_layers()
+
+
+def own_weights(layer: keras.Layer) -> list[keras.Variable]:
+    """The weights that belong to none of the layer's sublayers."""
+    return layer._trainable_variables + layer._non_trainable_variables
+
+
+def compiled_loss(model: keras.Model) -> Any:
+    return model._compile_loss
+
+
+def compiled_metrics(model: keras.Model) -> Any:
+    return model._compile_metrics
+
+
+def loss_tracker(model: keras.Model) -> keras.metrics.Mean:
+    return model._loss_tracker
+
+
+def forget_compilation(model: keras.Model) -> None:
+    """Drop the loss and metrics, which a second `compile` without any would keep."""
+    model.loss = model._compile_loss = model._compile_metrics = None
+
+
+def in_metric_order(model: keras.Model, logs: dict[str, Any]) -> Any:
+    """The logs as `evaluate` returns them: a list, or a lone value."""
+    return model._flatten_metrics_in_order(logs)
+
+
+def take_backup_epoch(model: keras.Model) -> int | None:
+    """The epoch that `BackupAndRestore` has just restored. It is cleared, or the next `fit` would see it."""
+    epoch, model._initial_epoch = model._initial_epoch, None
+    return epoch
+
+
+def supports_jit(model: keras.Model) -> bool:
+    return base_trainer.model_supports_jit(model)
+
+
+def plain_variable(**kwargs: Any) -> tf.Variable:
+    """A variable made without the variable creators that are in force."""
+    return resource_variable_ops.default_variable_creator_v2(None, **kwargs)
+
+
+def python_logs(logs: dict[str, Any]) -> dict[str, Any]:
+    return python_utils.pythonify_logs(logs)
+
+
+@contextlib.contextmanager
+def single_device_semantics(
+    optimizers: Iterable[keras.Optimizer], share: Callable[[], Any]
+) -> Iterator[None]:
+    """While a replica's step is traced, stop Keras from scaling losses and summing gradients for replicas.
+
+    A summed loss is divided by the replica's `share()` of the batch, so that it stands for all of it.
+    """
+    reduce_values = loss_module.reduce_values
+
+    def reduce(values: Any, sample_weight: Any = None, reduction: str = "sum_over_batch_size") -> Any:
+        loss = reduce_values(values, sample_weight, reduction)
+        return tf.math.divide_no_nan(loss, tf.cast(share(), loss.dtype)) if reduction == "sum" else loss
+
+    def unchanged(value: Any) -> Any:
+        return value
+
+    with contextlib.ExitStack() as stack:
+
+        def replace(owner: Any, name: str, value: Any) -> None:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+        replace(loss_module, "reduce_values", reduce)
+        replace(loss_module, "scale_loss_for_distribution", unchanged)
+        replace(loss_module, "unscale_loss_for_distribution", unchanged)
+        for optimizer in optimizers:
+            while optimizer is not None:
+                replace(optimizer, "_all_reduce_sum_gradients", unchanged)
+                optimizer = getattr(optimizer, "inner_optimizer", None)
+        yield
+
+
+# Data
+
+
+def data_adapter(x: Any, y: Any, sample_weight: Any, **kwargs: Any) -> Any:
+    """Keras's reader for any data that `fit` accepts."""
+    adapter = data_adapters.get_data_adapter(x, y, sample_weight, **kwargs)
+    if y is None and sample_weight is not None:
+        # Keras drops the weights of examples that have no targets.
+        adapter._inputs = (x, None, sample_weight)
+        data_adapters.data_adapter_utils.check_data_cardinality(adapter._inputs)
+    if isinstance(adapter, data_adapters.GeneratorDataAdapter):
+        # Keras gives a generator's first two batches again at each pass, even when it is used up.
+        batches = adapter.generator()
+        adapter.generator = lambda: batches
+    return adapter
+
+
+def dense_arrays(adapter: Any) -> Any:
+    """An adapter's `(x, y, sample_weight)` as tensors, or None if they are not dense or ragged arrays."""
+    if not isinstance(adapter, data_adapters.ArrayDataAdapter):
+        return None
+    arrays = keras.tree.lists_to_tuples(array_slicing.convert_to_sliceable(adapter._inputs, "tensorflow"))
+    if any(isinstance(array, tf.SparseTensor) for array in tf.nest.flatten(arrays)):
+        return None
+    return keras.tree.map_structure(keras.ops.convert_to_tensor, arrays, none_is_leaf=False)
+
+
+def set_adapter_epoch(adapter: Any, epoch: int) -> None:
+    """Set the number from which a `PyDataset`'s order is drawn."""
+    adapter._epoch = epoch
+
+
+def restore_nones(data: Any) -> Any:
+    """Undo how an adapter passes an absent optional input through `tf.data`."""
+    absent = (tf.experimental.Optional, tf.OptionalSpec, type(tf.type_spec_from_value(None)))
+    return keras.tree.map_structure(lambda value: None if isinstance(value, absent) else value, data)
+
+
+def split(arrays: Any, validation_split: float) -> tuple[Any, Any]:
+    return array_slicing.train_validation_split(arrays, validation_split)
+
+
+def join_batches(batches: list[Any]) -> Any:
+    """One output's batches as `predict` returns them: an array, or a ragged or sparse tensor."""
+    joined = tensorflow_trainer.potentially_ragged_concat(batches)
+    return tensorflow_trainer.convert_to_np_if_not_ragged(joined)

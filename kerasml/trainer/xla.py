@@ -1,0 +1,49 @@
+"""Whether XLA will make a step faster on a CPU. It is read off the step's graph: nothing is run or timed."""
+
+from typing import Any
+
+import tensorflow as tf
+
+# Parts of the names of ops that XLA runs more slowly on a CPU, or differently.
+_UNSUITED = (
+    *("Conv2D", "Conv3D", "DepthwiseConv", "Pool", "Resize", "ImageProjective", "While"),  # Up to 8x slower.
+    *("ResourceGather", "Scatter", "SegmentSum"),  # Embeddings: a bad index is clamped, and not refused.
+    *("PyFunc", "Print", "Summary", "CheckNumerics", "Assert"),  # Dropped or refused.
+)
+_UNSEEDED = ("Random", "TruncatedNormal", "Multinomial")  # XLA ignores these ops' seeds.
+
+
+def might_help(step: Any, spec: Any) -> bool:
+    """Whether the concrete function `step` is dense arithmetic on batches of one shape."""
+    for leaf in tf.nest.flatten(spec):
+        if isinstance(leaf, tf.TensorSpec):
+            # XLA compiles again for each new shape, so sequences of varying length would never finish.
+            if leaf.dtype == tf.string or not leaf.shape[1:].is_fully_defined():
+                return False
+        elif isinstance(leaf, tf.RaggedTensorSpec | tf.SparseTensorSpec | tf.OptionalSpec):
+            return False
+    kinds = {operation.type for operation in step.graph.get_operations()}
+    if _unsuited(kinds):
+        return False
+    # Branches and nested functions need the whole graph serialized, so they come second.
+    functions = step.graph.as_graph_def().library.function
+    return not _unsuited({node.op for function in functions for node in function.node_def})
+
+
+def can_compile(function: Any, spec: Any) -> bool:
+    """Whether XLA has every op of `function`, found by lowering it without generating code."""
+
+    def example(leaf: Any) -> Any:
+        if not isinstance(leaf, tf.TensorSpec):
+            return None
+        return tf.zeros([32 if size is None else size for size in leaf.shape], leaf.dtype)
+
+    try:
+        function.experimental_get_compiler_ir(tf.nest.map_structure(example, spec))(stage="hlo_serialized")
+    except (ValueError, tf.errors.OpError):
+        return False
+    return True
+
+
+def _unsuited(kinds: set[str]) -> bool:
+    return any(kind.startswith(_UNSEEDED) or any(part in kind for part in _UNSUITED) for kind in kinds)
