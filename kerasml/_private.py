@@ -61,6 +61,25 @@ def compiled_loss(model: keras.Model) -> Any:
     return model._compile_loss
 
 
+def model_loss(model: keras.Model, x: Any, y: Any, y_pred: Any, sample_weight: Any, training: bool) -> Any:
+    """`compute_loss`, whether or not an override takes `training`."""
+    return model._compute_loss(x, y, y_pred, sample_weight, training)
+
+
+def best_mode(model: keras.Model, monitor: str) -> str:
+    """Whether the "min" or the "max" of a logged value is best. Raises if the metric does not say."""
+    if monitor.endswith("loss"):
+        return "min"
+    callback = keras.callbacks.EarlyStopping(monitor)
+    callback.set_model(model)
+    try:
+        callback._set_monitor_op()
+    except ValueError:
+        message = f'Expected `mode` to be "min" or "max", as {monitor!r} does not say which is best.'
+        raise ValueError(message) from None
+    return "min" if callback.monitor_op is keras.ops.less else "max"
+
+
 def compiled_metrics(model: keras.Model) -> Any:
     return model._compile_metrics
 

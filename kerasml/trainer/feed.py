@@ -1,6 +1,7 @@
 """Anything that `fit` accepts, as passes over batches."""
 
 import contextlib
+import itertools
 import sys
 import warnings
 from collections.abc import Iterator
@@ -67,6 +68,19 @@ class Feed:
             generator = np.random.default_rng([seed % 2**64, number])
             return iter(self._batches(generator.permutation(self._examples)))
         return iter(self._dataset)
+
+    def __iter__(self) -> Iterator[Any]:
+        """One pass, for a reader that takes the batches one by one."""
+        self.require_end()
+        with self.epoch():
+            batches = itertools.islice(self.open(), self.steps or self.length)
+            if (first := next(batches, None)) is None:
+                raise ValueError("Expected at least one batch. The data is empty or used up.")
+            yield from itertools.chain([first], batches)
+
+    def require_end(self) -> None:
+        if self.steps is None and self._dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+            raise arguments.invalid("steps", "a number of batches, as the dataset is endless", None)
 
     def replay(self, passes: int) -> None:
         """Bring a dataset that reshuffles from a seed to where it would be after this many passes."""

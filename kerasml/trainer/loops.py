@@ -155,20 +155,16 @@ class Loops(keras.Model):
         self.stop_predicting = False
         callbacks.on_predict_begin()
         outputs: list[Any] = []
-        with feed.epoch():
-            batches = itertools.islice(feed.open(), feed.steps or feed.length)
-            for first in batches:
-                callbacks.on_predict_batch_begin(len(outputs))
-                start = time.perf_counter()
-                new = [predict_batch(first), *map(predict_batch, itertools.islice(batches, pace.steps - 1))]
-                pace.record(len(new), time.perf_counter() - start)
-                outputs += new
-                callbacks.on_predict_batch_end(len(outputs) - 1, {"outputs": new[-1]})
-                if self.stop_predicting:
-                    break
+        for first in (batches := iter(feed)):
+            callbacks.on_predict_batch_begin(len(outputs))
+            start = time.perf_counter()
+            new = [predict_batch(first), *map(predict_batch, itertools.islice(batches, pace.steps - 1))]
+            pace.record(len(new), time.perf_counter() - start)
+            outputs += new
+            callbacks.on_predict_batch_end(len(outputs) - 1, {"outputs": new[-1]})
+            if self.stop_predicting:
+                break
         callbacks.on_predict_end()
-        if not outputs:
-            raise ValueError("Expected at least one batch to predict. The data is empty or used up.")
         return keras.tree.map_structure(lambda *parts: _private.join_batches(list(parts)), *outputs)
 
     def train_on_batch(

@@ -20,22 +20,22 @@ _STEP_METHODS = ("train_step", "test_step", "predict_step", "compute_loss", "com
 class Trainer(saving.Reconstructible, Loops):
     """Trains one or more networks, each with its own loss and optimizer.
 
-    On its own it is a faster `fit` for a supervised model, which it trains in place:
-
-        trainer = kerasml.Trainer(model)
-        trainer.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
-        trainer.fit(x, y, epochs=5)
-
-    A method overrides `compute_losses`, and `networks` if it has several. Loss scaling, sample weights,
-    regularizers, epoch means, saving, resuming and `tf.distribute` then need no further code:
-
-        class Distiller(kerasml.Trainer):
-            def compute_losses(self, x, y, sample_weight, training):
-                return keras.losses.kl_divergence(y, self.model(x, training=training))
+    On its own it is a faster `compile`, `fit`, `evaluate` and `predict` for a supervised model, which it
+    trains in place. A method overrides `compute_losses`, and `networks` if it has several. Loss scaling,
+    sample weights, regularizers, epoch means, saving, resuming and `tf.distribute` then need no further code.
 
     Args:
         model: The network that `call` and `predict` run. A subclass with its own `call` may omit it.
         seed: Seeds `self.seed_generator` and the shuffling of arrays.
+
+    Example:
+        >>> class Autoencoder(Trainer):
+        ...     def compute_losses(self, x, y, sample_weight, training):
+        ...         return keras.ops.square(self.model(x, training=training) - x)
+        >>> trainer = Autoencoder(keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)]))
+        >>> trainer.compile(keras.optimizers.SGD(0.5))
+        >>> trainer.fit(np.eye(2), epochs=30, verbose=0).history["loss"][-1] < 1e-4
+        True
     """
 
     def __init__(self, model: keras.Layer | None = None, *, seed: int | None = None, **kwargs: Any) -> None:
@@ -52,12 +52,11 @@ class Trainer(saving.Reconstructible, Loops):
         # Each network casts its inputs to its own precision.
         super().__init__(**{"autocast": False, **kwargs})
         self.supports_masking = True
-        self.model = model
+        self.model: Any = model
         self.seed_generator = keras.random.SeedGenerator(seed)
         self.optimizers: dict[str, keras.Optimizer] = {}
         self._means = Means()
-        if hasattr(model, "output_names"):
-            self.output_names = model.output_names  # type: ignore[union-attr]
+        self.output_names = getattr(model, "output_names", None)  # For a dict of losses.
         if model is not None and model.built and not self._has_own_build():
             self.built = True
 
@@ -170,10 +169,15 @@ class Trainer(saving.Reconstructible, Loops):
         """Update the metrics from one batch."""
         self._step(data, training=False, update=False)
 
+    def batch_losses(self, x: Any, y: Any, sample_weight: Any, training: bool) -> dict[str, tf.Tensor]:
+        """Each network's scalar loss on one batch, summed over its turns, with no update. For diagnosis."""
+        losses: dict[str, tf.Tensor] = {}
+        for turn in self._turns(x, y, sample_weight, training):
+            losses |= {name: losses.get(name, 0.0) + loss for name, loss in turn.items()}
+        return losses
+
     def _step(self, data: Any, *, training: bool, update: bool) -> None:
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        size = replicas.batch_size(x)
-        self._means.begin_batch(size)
         turns = self._turns(x, y, sample_weight, training)
         latest: dict[str, tf.Tensor] = {}
         while True:
@@ -198,11 +202,12 @@ class Trainer(saving.Reconstructible, Loops):
             raise ValueError(
                 f"Expected `{type(self).__name__}.compute_losses` to state a loss. It gave none."
             )
-        _private.loss_tracker(self).update_state(sum(latest.values()), size)
+        _private.loss_tracker(self).update_state(sum(latest.values()), replicas.batch_size(x))
 
     def _turns(self, x: Any, y: Any, weights: Any, training: bool) -> Iterator[dict[str, tf.Tensor]]:
         """Each turn's scalar losses by network, in whichever form `compute_losses` gave them."""
         networks = self.networks()
+        self._means.begin_batch(replicas.batch_size(x))
         stated = self.compute_losses(x, y, weights, training)
         for turn in stated if inspect.isgenerator(stated) else [stated]:
             if not isinstance(turn, dict) and len(networks) == 1:
