@@ -1,6 +1,6 @@
 """`fit`, `evaluate` and `predict`, with Keras's arguments and callbacks."""
 
-import itertools
+import sys
 import time
 import warnings
 from dataclasses import dataclass, field
@@ -151,20 +151,25 @@ class Loops(keras.Model):
         pace = Pace(None, callbacks.callbacks, "predict", workers=False)
         if (key := self._key(feed.spec, None)) not in self._runners.traced:
             self._runners.traced[key] = predictor(self, feed.spec)
-        predict_batch = self._runners.traced[key]
+        run = self._runners.traced[key]
         self.stop_predicting = False
         callbacks.on_predict_begin()
         outputs: list[Any] = []
-        for first in (batches := iter(feed)):
-            callbacks.on_predict_batch_begin(len(outputs))
-            start = time.perf_counter()
-            new = [predict_batch(first), *map(predict_batch, itertools.islice(batches, pace.steps - 1))]
-            pace.record(len(new), time.perf_counter() - start)
-            outputs += new
-            callbacks.on_predict_batch_end(len(outputs) - 1, {"outputs": new[-1]})
-            if self.stop_predicting:
-                break
+        with feed.epoch():
+            iterator, done, limit = feed.open(), 0, feed.steps or feed.length or sys.maxsize
+            while done < limit and not self.stop_predicting:
+                callbacks.on_predict_batch_begin(done)
+                start = time.perf_counter()
+                taken, pieces = run(iterator, min(pace.steps, limit - done))
+                pace.record(taken, time.perf_counter() - start)
+                if not taken:
+                    break
+                outputs += pieces
+                done += taken
+                callbacks.on_predict_batch_end(done - 1, {"outputs": pieces[-1]})
         callbacks.on_predict_end()
+        if not outputs:
+            raise ValueError("Expected at least one batch to predict. The data is empty or used up.")
         return keras.tree.map_structure(lambda *parts: _private.join_batches(list(parts)), *outputs)
 
     def train_on_batch(

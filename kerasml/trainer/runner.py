@@ -1,5 +1,6 @@
 """Running many steps in one call to TensorFlow."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -39,9 +40,9 @@ class Runner:
             ):
                 fused = tf.function(step, input_signature=[spec], autograph=False, jit_compile=True)
                 if xla.can_compile(fused, spec):
-                    self._step, self.uses_xla = fused.get_concrete_function(), True
-            loop = tf.function(self._graph_loop, autograph=False)
-            self._loop = loop.get_concrete_function(tf.data.IteratorSpec(spec), tf.TensorSpec((), "int32"))
+                    self._step = xla.with_label_checks(fused.get_concrete_function(), step)
+                    self.uses_xla = True
+            self._loop = _trace_loop(self._graph_loop, spec)
 
     def run(self, iterator: tf.data.Iterator, steps: int) -> tuple[int, dict[str, Any]]:
         """Take `steps` steps, or fewer if the data ends. Return how many, and the metrics so far."""
@@ -69,21 +70,11 @@ class Runner:
         return taken, self._model.get_metrics_result()
 
     def _graph_loop(self, iterator: tf.data.Iterator, steps: tf.Tensor) -> tuple[Any, Any]:
-        def take(taken: tf.Tensor, batch: tf.experimental.Optional) -> tuple[Any, Any]:
-            self._step(batch.get_value())
-            # A batch fetched beyond the last step would be lost.
-            return taken + 1, tf.cond(
-                taken + 1 < steps,
-                iterator.get_next_as_optional,
-                lambda: tf.experimental.Optional.empty(iterator.element_spec),
-            )
+        def take(batch: Any, state: list[Any]) -> list[Any]:
+            self._step(batch)
+            return state
 
-        taken, _ = tf.while_loop(
-            lambda _, batch: batch.has_value(),
-            take,
-            (tf.constant(0), iterator.get_next_as_optional()),
-            parallel_iterations=1,
-        )
+        taken, _ = _repeat(take, [], iterator, steps)
         return taken, self._model.get_metrics_result()
 
 
@@ -97,15 +88,69 @@ def rehearse(model: keras.Model, step: Callable[[Any], None], spec: Any) -> None
     tf.function(trace, autograph=False).get_concrete_function(spec)
 
 
-def predictor(model: keras.Model, spec: Any) -> Callable[[Any], Any]:
-    """The model's `predict_step` as a function of one batch."""
+def predictor(model: keras.Model, spec: Any) -> Callable[[tf.data.Iterator, int], tuple[int, list[Any]]]:
+    """A function that predicts up to some number of batches. It gives how many, and the outputs in pieces."""
 
     def step(data: Any) -> Any:
         return model.predict_step(_private.restore_nones(data))
 
+    def one_by_one(iterator: tf.data.Iterator, steps: int) -> tuple[int, list[Any]]:
+        outputs = [traced(batch) for batch in itertools.islice(iterator, steps)]
+        return len(outputs), outputs
+
+    traced: Any = step
     if model.run_eagerly:
-        return step
-    return tf.function(step, autograph=False, jit_compile=bool(model.jit_compile)).get_concrete_function(spec)
+        return one_by_one
+    traced = tf.function(step, autograph=False, jit_compile=bool(model.jit_compile)).get_concrete_function(
+        spec
+    )
+    outputs = tf.nest.flatten(traced.structured_outputs)
+    if not all(isinstance(o, tf.Tensor) and o.shape.rank and o.shape[1:].is_fully_defined() for o in outputs):
+        return one_by_one
+
+    def append(batch: Any, arrays: list[tf.TensorArray]) -> list[tf.TensorArray]:
+        return [a.write(a.size(), new) for a, new in zip(arrays, tf.nest.flatten(traced(batch)), strict=True)]
+
+    def collect(iterator: tf.data.Iterator, steps: tf.Tensor) -> tuple[Any, Any]:
+        options = {"size": 0, "dynamic_size": True, "infer_shape": False}
+        arrays = [tf.TensorArray(o.dtype, element_shape=[None, *o.shape[1:]], **options) for o in outputs]
+        taken, arrays = _repeat(append, arrays, iterator, steps)
+        return taken, tf.nest.pack_sequence_as(
+            traced.structured_outputs, [array.concat() for array in arrays]
+        )
+
+    loop = _trace_loop(collect, spec)
+
+    def joined(iterator: tf.data.Iterator, steps: int) -> tuple[int, list[Any]]:
+        taken, piece = loop(iterator, tf.constant(steps))
+        return int(taken), [piece] if taken else []
+
+    return joined
+
+
+def _trace_loop(loop: Callable[..., Any], spec: Any) -> Any:
+    function = tf.function(loop, autograph=False)
+    return function.get_concrete_function(tf.data.IteratorSpec(spec), tf.TensorSpec((), "int32"))
+
+
+def _repeat(body: Callable[..., Any], state: Any, iterator: tf.data.Iterator, steps: tf.Tensor) -> Any:
+    """In the graph, `state = body(batch, state)` for up to `steps` batches. Gives a count and the state."""
+
+    def take(taken: tf.Tensor, batch: tf.experimental.Optional, state: Any) -> tuple[Any, ...]:
+        state = body(batch.get_value(), state)
+        # A batch fetched beyond the last step would be lost.
+        batch = tf.cond(
+            taken + 1 < steps,
+            iterator.get_next_as_optional,
+            lambda: tf.experimental.Optional.empty(iterator.element_spec),
+        )
+        return taken + 1, batch, state
+
+    start = (tf.constant(0), iterator.get_next_as_optional(), state)
+    taken, _, state = tf.while_loop(
+        lambda _, batch, __: batch.has_value(), take, start, parallel_iterations=1
+    )
+    return taken, state
 
 
 def _allows_xla(model: keras.Model) -> bool:

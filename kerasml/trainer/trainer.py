@@ -1,6 +1,7 @@
 """What a method states, and how one step turns that into updates."""
 
 import inspect
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -236,6 +237,8 @@ class Trainer(saving.Reconstructible, Loops):
             if tf.distribute.has_strategy() or not all(layer.built for layer in _private.all_layers(self)):
                 rehearse(self, lambda data: self._step(data, training=training, update=False), spec)
         replicas.check_scope(strategy, self.weights, "the networks")
+        if training and not self.trainable_weights:
+            warnings.warn("The model has no trainable weights.", stacklevel=4)
 
     def _build_optimizers(self) -> None:
         for name, optimizer in self.optimizers.items():

@@ -1,5 +1,6 @@
 """Whether XLA will make a step faster on a CPU. It is read off the step's graph: nothing is run or timed."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -43,6 +44,38 @@ def can_compile(function: Any, spec: Any) -> bool:
     except (ValueError, tf.errors.OpError):
         return False
     return True
+
+
+def with_label_checks(fused: Callable[[Any], None], step: Any) -> Callable[[Any], None]:
+    """Refuse a class label that is out of range, as TensorFlow does. XLA would give NaN weights."""
+    inputs, classes = [tensor.name for tensor in step.inputs], {}
+    for operation in step.graph.get_operations():
+        if operation.type == "SparseSoftmaxCrossEntropyWithLogits":
+            logits, labels = operation.inputs
+            while labels.op.type in ("Cast", "Identity", "Reshape", "Squeeze"):
+                labels = labels.op.inputs[0]
+            if labels.name in inputs and logits.shape[-1]:
+                classes[inputs.index(labels.name)] = logits.shape[-1]
+
+    def checked(data: Any) -> None:
+        checks = []
+        for index, tensor in enumerate(leaf for leaf in tf.nest.flatten(data) if leaf is not None):
+            if index in classes:
+                labels = tf.cast(tensor, "int64")
+                lowest, highest = tf.reduce_min(labels), tf.reduce_max(labels)
+                message = [
+                    f"Expected labels from 0 to {classes[index] - 1}. Received:",
+                    lowest,
+                    "to",
+                    highest,
+                ]
+                checks.append(
+                    tf.raw_ops.Assert(condition=(lowest >= 0) & (highest < classes[index]), data=message)
+                )
+        with tf.control_dependencies([check for check in checks if check is not None]):
+            fused(data)
+
+    return checked
 
 
 def _unsuited(kinds: set[str]) -> bool:

@@ -194,3 +194,14 @@ def test_sequences_of_varying_length_avoid_xla():
     trainer.fit(data, verbose=0)
     assert not trainer.uses_xla
     assert trainer.predict(data, verbose=0).row_lengths().numpy().tolist() == [1, 1, 2, 2, 3, 3]
+
+
+def test_choosing_xla_does_not_turn_a_bad_label_into_nan():
+    trainer, x = kerasml.Trainer(network()), regression(3)[0]
+    trainer.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    before = trainer.get_weights()
+    for train in (trainer.fit, trainer.train_on_batch):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="Expected labels from 0 to 1"):
+            train(x, np.array([0, 1, 2]))
+    assert trainer.uses_xla
+    assert all((a == b).all() for a, b in zip(before, trainer.get_weights(), strict=True))

@@ -42,6 +42,8 @@ def test_fit_evaluate_and_predict_equal_stock_keras():
     np.testing.assert_allclose(trainer.predict(x, 5, verbose=0), stock.predict(x, verbose=0), atol=1e-4)
     np.testing.assert_allclose(trainer.predict_on_batch(x), stock.predict_on_batch(x), atol=1e-4)
     assert trainer.predict(x, 5, steps=3, verbose=0).shape == (15, 2)
+    unknown_length = tf.data.Dataset.from_tensor_slices(x).batch(5).filter(lambda _: True)
+    np.testing.assert_allclose(trainer.predict(unknown_length, verbose=0), stock(x), atol=1e-4)
 
 
 def test_named_inputs_and_outputs():
