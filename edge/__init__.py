@@ -1,1 +1,57 @@
 """Turn a trained Keras 3 model into a small, fast, verified `.tflite` file."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from edge.errors import InputError, VerificationError
+
+if TYPE_CHECKING:
+    from edge.export.convert import convert
+    from edge.graph import channel_groups
+    from edge.load.model import load_model
+    from edge.measure.artifact import Artifact
+    from edge.measure.evaluate import evaluate
+    from edge.measure.inspect import inspect
+    from edge.measure.latency import bench
+    from edge.search.compress import compress
+    from edge.search.gradual import prune_channels
+    from edge.search.result import Result
+
+# Loaded on first use, because importing TensorFlow takes seconds and most of `.tflite` work needs none.
+_MODULES = {
+    "Artifact": "measure.artifact",
+    "Result": "search.result",
+    "bench": "measure.latency",
+    "channel_groups": "graph",
+    "compress": "search.compress",
+    "convert": "export.convert",
+    "evaluate": "measure.evaluate",
+    "inspect": "measure.inspect",
+    "load_model": "load.model",
+    "prune_channels": "search.gradual",
+}
+
+__all__ = [
+    "Artifact",
+    "InputError",
+    "Result",
+    "VerificationError",
+    "bench",
+    "channel_groups",
+    "compress",
+    "convert",
+    "evaluate",
+    "inspect",
+    "load_model",
+    "prune_channels",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'edge' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"edge.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

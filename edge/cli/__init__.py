@@ -1,0 +1,147 @@
+"""The `kerasml` command. It parses arguments, and imports the rest only when a command runs."""
+
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+import edge
+from edge.cli import options
+from edge.cli.running import reported
+from edge.files import check_writable
+from edge.report import OUTPUT_FILES
+
+Report = dict[str, Any]
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="kerasml")
+def main() -> None:
+    """Turn a trained Keras 3 model into a small, fast, verified .tflite file.
+
+    MODEL is a .keras or .h5 file. DATA is an .npz file with inputs x and labels y, or tfds:NAME[:SPLIT].
+
+    Exit status: 0 done, 2 bad input or usage, 3 the budget or the verification was not met.
+    """
+
+
+@main.command()
+@click.option(
+    "-o", "--output", type=options.PATH, default="kerasml-demo", show_default=True, help="The folder."
+)
+@click.option("--time-budget", default="80s", show_default=True, metavar="TIME", help="For the compression.")
+@reported("show_compression")
+def demo(output: Path, time_budget: str) -> Report:
+    """Train a small network on handwritten digits, and compress it. Needs no network."""
+    check_writable(output / name for name in OUTPUT_FILES)
+    from edge.demo import run
+
+    report, files = run(output, time_budget)
+    return report | {"files": [str(path) for path in files]}
+
+
+@main.command()
+@options.model
+@click.option("-o", "--output", type=options.PATH, required=True, help="The .tflite file to write.")
+@options.quantize(None, "none, or int8 for a microcontroller")
+@options.data("--data", help="Typical inputs, to calibrate int8 and to verify the file.")
+@options.target
+@click.option("--tolerance", type=float, help="The largest error to allow, as a share of an output's range.")
+@options.inputs
+@options.check_data
+@reported("show_conversion")
+def convert(model: Path, output: Path, **settings: Any) -> Report:
+    """Export a model to TFLite, and verify the file by running it."""
+    check_writable([output], inputs=[model, settings["data"]])
+    if output.suffix.lower() != ".tflite":
+        raise edge.InputError(f"Expected the output's name to end in .tflite; received {output}.")
+    from edge.progress import Progress
+
+    with Progress().step(f"Converting {model}"):
+        artifact = edge.convert(model, **settings)
+    artifact.save(output)
+    return {
+        "file": str(output),
+        "bytes": len(artifact.content),
+        "ops": artifact.ops,
+        "scale": settings["scale"],
+        "offset": settings["offset"],
+        **artifact.signature.describe(),
+        "verification": [asdict(check) for check in artifact.checks],
+        "notes": artifact.notes,
+    }
+
+
+@main.command()
+@options.model
+@options.data("--data", required=True, help="Training data, with or without labels.")
+@options.data(
+    "--val-data", into="validation_data", help="Decides between candidates.  [default: a part of --data]"
+)
+@options.data("--test-data", help="Only reported.")
+@click.option("-o", "--output", type=options.PATH, required=True, help="The folder to write into.")
+@options.target
+@options.quantize("int8", "int8")
+@options.metric
+@click.option(
+    "--max-drop", type=float, default=1.0, show_default=True, help="In points, or percent for an error."
+)
+@click.option("--max-flash", metavar="SIZE", help="The file's size, as in 64KB.")
+@click.option("--max-ram", metavar="SIZE", help="The peak size of the activations.")
+@click.option("--max-latency", metavar="TIME", help="As in 5ms. Needs --target host.")
+@click.option("--time-budget", default="5m", show_default=True, metavar="TIME", help="For the whole command.")
+@click.option("--seed", type=int, default=0, show_default=True, help="For splitting and shuffling.")
+@options.inputs
+@options.check_data
+@reported("show_compression")
+def compress(model: Path, output: Path, **settings: Any) -> Report:
+    """Prune, distil and quantize a model to the cheapest file within --max-drop.
+
+    Ctrl-C ends the search and keeps the best result so far.
+    """
+    started = time.monotonic()
+    check_writable((output / name for name in OUTPUT_FILES), inputs=[model])
+    result = edge.compress(model, started=started, **settings)
+    return result.report | {"files": [str(path) for path in result.save(output)]}
+
+
+@main.command()
+@options.model
+@reported("show_inspection")
+def inspect(model: Path) -> Report:
+    """Show each layer's parameters, MACs, bytes and activation memory. MODEL may be a .tflite."""
+    return edge.inspect(model)
+
+
+@main.command()
+@options.model
+@options.data("--data", required=True, help="Labelled data.")
+@options.metric
+@options.inputs
+@reported("show_evaluation")
+def evaluate(model: Path, **settings: Any) -> Report:
+    """Score a model on labelled data. MODEL may be a .tflite."""
+    from edge.progress import Progress
+
+    with Progress().step(f"Evaluating {model}"):
+        return edge.evaluate(model, **settings)
+
+
+@main.command()
+@click.argument("files", type=options.PATH, nargs=-1, required=True, metavar="MODEL.tflite...")
+@click.option(
+    "--target", type=click.Choice(["host"]), default="host", show_default=True, help="Where to run."
+)
+@click.option("--threads", type=int, default=1, show_default=True, help="For LiteRT's kernels.")
+@click.option("--time", "duration", default="2s", show_default=True, metavar="TIME", help="For each file.")
+@reported("show_timings")
+def bench(files: tuple[Path, ...], target: str, threads: int, duration: str) -> Report:
+    """Time .tflite files side by side."""
+    from edge.units import parse_time
+
+    return {
+        "target": target,
+        "files": edge.bench(*files, threads=threads, seconds=parse_time(duration, "--time")),
+    }

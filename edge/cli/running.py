@@ -1,0 +1,64 @@
+"""What every command does around its work: quiet libraries, JSON or tables, messages and exit status."""
+
+import contextlib
+import functools
+import json
+import os
+import platform
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from edge.errors import InputError, VerificationError
+from edge.quiet import all_logs_off
+
+BAD_INPUT, NOT_MET, INTERRUPTED = 2, 3, 130
+
+
+def reported(view: str) -> Callable[[Callable[..., dict[str, Any]]], Any]:
+    """Turn a function that returns a report into a command body. `view` names its terminal form."""
+
+    def decorate(work: Callable[..., dict[str, Any]]) -> Any:
+        @click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of tables.")
+        @functools.wraps(work)
+        def command(as_json: bool, **arguments: Any) -> None:
+            _configure_tensorflow()
+            try:
+                with all_logs_off(), contextlib.redirect_stdout(sys.stderr):
+                    report = work(**arguments)
+            except InputError as error:
+                _fail(str(error), BAD_INPUT, as_json)
+            except VerificationError as error:
+                _fail(f"{error} Nothing was written.", NOT_MET, as_json)
+            except KeyboardInterrupt:
+                _fail("Interrupted before there was a result. Nothing was written.", INTERRUPTED, as_json)
+            if as_json:
+                print(json.dumps(report))
+            else:
+                from edge.report import terminal
+
+                getattr(terminal, view)(report)
+            if not report.get("met", True):
+                _fail(report["shortfall"], NOT_MET, as_json=False)
+
+        return command
+
+    return decorate
+
+
+def _fail(message: str, status: int, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({"error": message, "status": status}))
+    click.echo(f"Error: {message}", err=True)
+    sys.exit(status)
+
+
+def _configure_tensorflow() -> None:
+    """These are read when TensorFlow and Keras are imported."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # TensorFlow leaves oneDNN off on processors without AVX-512, where it still trains convolutions 2x faster.
+    if platform.machine() in ("x86_64", "AMD64"):
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

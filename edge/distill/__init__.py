@@ -1,0 +1,1 @@
+"""Winning back accuracy from the original model."""

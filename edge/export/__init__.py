@@ -1,0 +1,1 @@
+"""Keras model -> `.tflite` bytes that have been run and compared with it."""

@@ -1,0 +1,124 @@
+"""An exported file that can be run."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+from edge.errors import InputError, summarize
+from edge.files import PathLike, check_readable, staged
+from edge.load import sources
+from edge.load.data import conform
+from edge.measure import tflite
+from edge.quiet import native_logs_off
+from edge.signature import Arrays, Signature
+
+
+class Artifact:
+    """The bytes of a `.tflite` file.
+
+    Attributes:
+        content: The file.
+        checks: How each output compared with the Keras model's, if `edge` made this file.
+        notes: What the user should know about the file or the data that made it.
+    """
+
+    def __init__(self, content: bytes, name: str = "model.tflite") -> None:
+        self.content, self.name = content, name
+        self.checks: list[Any] = []
+        self.notes: list[str] = []
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Artifact":
+        """Open any `.tflite` file."""
+        path = Path(path)
+        check_readable(path, "model")
+        if not is_tflite(path) or path.is_dir():
+            raise InputError(f"Expected a .tflite file; received {path}. Make one with `kerasml convert`.")
+        artifact = cls(path.read_bytes(), str(path))
+        try:
+            with native_logs_off():
+                Interpreter(model_content=artifact.content)
+        except ValueError as error:
+            cause = summarize(error)
+            if "op" not in cause.lower().split() and "opcode" not in cause:
+                cause = "it is cut short, damaged or not a TFLite file. Export or copy it again."
+            raise InputError(f"Cannot open {path}: {cause}") from error
+        return artifact
+
+    def save(self, path: PathLike) -> None:
+        """Write the file. If that fails, whatever was at `path` is left as it was."""
+        path = Path(path)
+        with staged(path.parent) as scratch:
+            (scratch / path.name).write_bytes(self.content)
+
+    @cached_property
+    def structure(self) -> Any:
+        return tflite.unpack(self.content)
+
+    @cached_property
+    def signature(self) -> Signature:
+        """The name, shape, type, scale and zero point of each input and output, in order."""
+        return tflite.signature_of(self.structure)
+
+    @property
+    def ops(self) -> list[str]:
+        graphs = self.structure.subgraphs
+        return [tflite.op_name(self.structure, op) for graph in graphs for op in graph.operators or []]
+
+    def interpreter(self, threads: int = 1) -> Interpreter:
+        """Return a new LiteRT interpreter, ready to invoke."""
+        try:
+            with native_logs_off():
+                interpreter = Interpreter(model_content=self.content, num_threads=threads)
+                interpreter.allocate_tensors()
+        except (RuntimeError, ValueError) as error:
+            raise InputError(f"LiteRT cannot run {self.name}: {summarize(error)}") from error
+        return interpreter
+
+    def predict(self, x: Any) -> Any:
+        """Run the file on a batch in the Keras model's units. Several outputs come as a list, in order."""
+        ports = self.signature.inputs
+        arrays = [sources.as_array(field) for field in sources.unpack((x,), self.signature)[: len(ports)]]
+        sources.check_lengths([array.shape for array in arrays])
+        outputs = self.run([conform(array, port) for array, port in zip(arrays, ports, strict=True)])
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def run(self, x: Sequence[np.ndarray]) -> Arrays:
+        """`predict` on flat lists, for inputs that are already checked."""
+        interpreter, graph, signature = self._interpreter, self.structure.subgraphs[0], self.signature
+        inputs, outputs = tflite.indices(graph.inputs), tflite.indices(graph.outputs)
+        if any(tflite.shape_of(graph.tensors[index])[:1] != (1,) for index in inputs):
+            raise InputError(f"{self.name} does not take one example at a time. Export it with batch size 1.")
+        stored = [port.quantize(array)[:, None] for port, array in zip(signature.inputs, x, strict=True)]
+        results = [np.empty((len(x[0]), *port.shape), port.dtype) for port in signature.outputs]
+        has_state = any(tensor.isVariable for tensor in graph.tensors)
+        try:
+            for row in range(len(x[0])):
+                if has_state:
+                    interpreter.reset_all_variables()
+                for index, array in zip(inputs, stored, strict=True):
+                    interpreter.set_tensor(index, array[row])
+                interpreter.invoke()
+                for index, result in zip(outputs, results, strict=True):
+                    result[row : row + 1] = interpreter.get_tensor(index)
+        except (RuntimeError, ValueError) as error:
+            raise InputError(f"LiteRT cannot run {self.name} on this data: {summarize(error)}") from error
+        return [port.dequantize(result) for port, result in zip(signature.outputs, results, strict=True)]
+
+    @cached_property
+    def _interpreter(self) -> Interpreter:
+        return self.interpreter()
+
+
+def is_tflite(model: Any) -> bool:
+    """Whether `model` is an exported file, or the path of one."""
+    is_path = isinstance(model, str | Path)
+    return Path(model).suffix.lower() in (".tflite", ".lite") if is_path else isinstance(model, Artifact)
+
+
+def as_artifact(model: Artifact | PathLike) -> Artifact:
+    return model if isinstance(model, Artifact) else Artifact.load(model)

@@ -1,0 +1,1 @@
+"""Passes: each returns a new graph, and leaves its argument as it was."""

@@ -1,0 +1,98 @@
+"""Choosing the units to remove, across all groups at once, so that widths suit the target's kernels."""
+
+import bisect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge.graph import Graph, Group, Role
+from edge.graph.groups import Dependencies
+from edge.graph.structure import Node
+from edge.passes.prune.surgery import cut
+
+
+@dataclass(frozen=True)
+class Step:
+    """The units that take a group from one allowed width to the next, which is `left`."""
+
+    group: Group
+    units: np.ndarray
+    left: int
+    rank: float
+
+
+def allowed_widths(width: int, multiple: int) -> list[int]:
+    """From `width` down: each multiple, and below the smallest one, its halves."""
+    halves = {multiple >> shift for shift in range(multiple.bit_length())}
+    return sorted({width, *range(multiple, width, multiple), *(n for n in halves if n < width)}, reverse=True)
+
+
+def ranked_steps(
+    dependencies: Dependencies, scores: np.ndarray, multiple: int, savings: np.ndarray | None = None
+) -> list[Step]:
+    """Order every group's steps by the importance lost for each unit, or for each of `savings`."""
+    steps = []
+    for group in dependencies.groups:
+        blocks, width = group.units.shape
+        best_first = np.take_along_axis(group.units, np.argsort(-scores[group.units], kind="stable"), axis=1)
+        widths, rank = allowed_widths(width, multiple // math.gcd(multiple, blocks)), 0.0
+        for before, after in zip(widths, widths[1:], strict=False):
+            units = best_first[:, after:before].ravel()
+            saving = len(units) if savings is None else savings[units].sum()
+            if savings is not None and before * blocks <= multiple:
+                saving /= 4  # A partly filled block saves bytes, but hardly any time.
+            rank = max(rank, scores[units].sum() / max(saving, 1e-30))
+            steps.append(Step(group, units, after * blocks, rank))
+    # Among equals, narrow all groups together.
+    return sorted(steps, key=lambda step: (step.rank, -step.left / step.group.width))
+
+
+def by_share(dependencies: Dependencies, scores: np.ndarray, count: int, multiple: int) -> np.ndarray:
+    """Choose up to `count` of the least important units."""
+    total = sum(group.width for group in dependencies.groups)
+    dead = sum(int(np.sum(scores[group.units] == 0)) for group in dependencies.groups)
+    chosen, finished, wanted = [], set(), count
+    for step in ranked_steps(dependencies, scores, multiple):
+        # Rounding must not cost a live unit when the dead ones are enough, nor may one group be gutted.
+        too_narrow = step.left < step.group.width * (1 - wanted / total) / 4
+        if (
+            step.group in finished
+            or len(step.units) > count
+            or (step.rank > 0 and (dead >= wanted or too_narrow))
+        ):
+            finished.add(step.group)
+        else:
+            chosen.append(step)
+            count -= len(step.units)
+    return _units(chosen)
+
+
+def by_cost(
+    dependencies: Dependencies, scores: np.ndarray, cost: Callable[[Node], float], goal: float, multiple: int
+) -> np.ndarray:
+    """Choose the units that lose least for what they save, until the graph's cost is down to `goal`."""
+    steps = ranked_steps(dependencies, scores, multiple, _savings(dependencies, cost))
+
+    def reaches_goal(count: int) -> bool:
+        graph: Graph = cut(dependencies, _units(steps[:count]))
+        return sum(map(cost, graph.nodes)) <= goal
+
+    return _units(steps[: bisect.bisect_left(range(len(steps)), True, key=reaches_goal)])
+
+
+def _savings(dependencies: Dependencies, cost: Callable[[Node], float]) -> np.ndarray:
+    """A node's cost is about proportional to the channels that it returns, and to those that it mixes."""
+    savings, trace = np.zeros(dependencies.size), dependencies.trace
+    for node in dependencies.graph.nodes:
+        read = [
+            part.channels for part in trace.slices.get(node.operator, {}).values() if part.role is Role.READS
+        ]
+        for channels in (trace.channels[node.output], *read):
+            np.add.at(savings, dependencies.unit[channels], cost(node) / len(channels))
+    return savings
+
+
+def _units(steps: list[Step]) -> np.ndarray:
+    return np.concatenate([np.zeros(0, int), *(step.units for step in steps)])

@@ -1,0 +1,1 @@
+"""Choosing how far to prune, by trying it."""

@@ -1,0 +1,166 @@
+"""Exporting a graph, and measuring the file against the budget."""
+
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edge.export import verify
+from edge.export.tflite import export
+from edge.graph import Graph, build_model
+from edge.graph.costs import graph_cost
+from edge.graph.ports import predictor, signature_of
+from edge.load.examples import Examples
+from edge.measure.artifact import Artifact
+from edge.measure.inspect import inspect
+from edge.measure.latency import bench
+from edge.measure.scores import Drop, Score, score
+from edge.measure.tasks import Task
+from edge.search.budget import Budget
+from edge.search.splits import Splits
+from edge.targets import Target
+
+# Latencies this close are a tie, which the smaller file wins.
+_TIE = 1.03
+
+
+@dataclass(eq=False)
+class Candidate:
+    """One exported file, and what was measured on it.
+
+    Attributes:
+        drops: For each output, from the original on the validation data, less any `allowance`.
+        usage: Bytes of "flash" and of "ram" for activations, and seconds of "latency" on this machine.
+        time: What the search minimizes: the latency, or for a microcontroller an estimate of it.
+        effort: How long it has been trained at these widths, in the search's own unit.
+    """
+
+    graph: Graph
+    artifact: Artifact
+    scores: list[Score]
+    drops: list[Drop]
+    allowance: float
+    usage: dict[str, float]
+    time: float
+    effort: float
+
+    @property
+    def drop(self) -> Drop:
+        """That of the worst output."""
+        return max(self.drops, key=lambda drop: drop.bound)
+
+    @property
+    def verified(self) -> bool:
+        return all(check.passed for check in self.artifact.checks)
+
+
+def compare(artifact: Artifact, examples: Examples, tasks: list[Task]) -> tuple[list[Score], list[Drop]]:
+    """Score a file on each output, and find its drop from the original."""
+    ours = score(artifact.run, examples.batches(), tasks)
+    theirs = score(None, examples.outputs(), tasks)
+    return ours, [one.drop_from(other) for one, other in zip(ours, theirs, strict=True)]
+
+
+class Judge:
+    """Keeps every candidate. The first is the plain conversion, which the others must beat."""
+
+    def __init__(self, splits: Splits, budget: Budget, target: Target, quantize: str) -> None:
+        self.splits, self.budget, self.target, self.quantize = splits, budget, target, quantize
+        self.tasks = splits.tasks["validation"]
+        self.candidates: list[Candidate] = []
+        self.seconds = 0.0  # What judging the latest candidate took.
+        self.original = score(None, splits.validation.outputs(), self.tasks)
+        self._seen = splits.training[: len(splits.validation)] if self._may_be_inflated() else None
+
+    @property
+    def plain(self) -> Candidate:
+        return self.candidates[0]
+
+    def measure(self, graph: Graph, effort: float = 0) -> Candidate:
+        started, validation = time.monotonic(), self.splits.validation
+        artifact = export(graph, self.quantize, self.target, self.splits.training)
+        few = validation.head(verify.EXAMPLES).load()
+        if self.candidates:
+            few = replace(few, teacher=predictor(build_model(graph), signature_of(graph))(few.x))
+        artifact.checks = verify.verify(artifact, few, self.tasks, self.quantize)
+
+        scores, drops = compare(artifact, validation, self.tasks)
+        allowance = 0.0
+        if self.candidates:
+            drops, allowance = self._adjust(artifact, drops)
+            latency = (
+                self.plain.usage["latency"] / bench(self.plain.artifact, artifact, seconds=0.1)[1]["speedup"]
+            )
+        else:
+            latency = bench(artifact, seconds=0.2)[0]["median"]
+        usage = {
+            "flash": len(artifact.content),
+            "ram": inspect(artifact)["peak_activation_bytes"],
+            "latency": latency,
+        }
+        cost = graph_cost(graph, self.target) if self.target.microcontroller else latency
+        self.candidates.append(Candidate(graph, artifact, scores, drops, allowance, usage, cost, effort))
+        self.seconds = time.monotonic() - started
+        return self.candidates[-1]
+
+    def _may_be_inflated(self) -> bool:
+        """Whether the original's validation score may owe something to its having trained on those examples."""
+        if not self.splits.held_out or not any(task.labelled for task in self.tasks):
+            return False
+        for index, result in enumerate(self.original):
+            if result.task.labelled and result.task.port.activation == "softmax":
+                # On new examples a classifier is overconfident; on its training data it is not.
+                confidence = 100 * self.splits.validation.head(2000).load().teacher[index].max(-1).mean()
+                return result.measure("accuracy") > confidence - 1
+        return True
+
+    def _adjust(self, artifact: Artifact, drops: list[Drop]) -> tuple[list[Drop], float]:
+        """Correct a retrained candidate's drops for what the validation data cannot show."""
+        allowances = [0.0] * len(drops)
+        if self._seen:
+            # The original trained on the held-out examples and the candidate did not. On examples that both
+            # trained on, that unfair part of the drop is absent. The cap bounds the harm if the gap is
+            # really the candidate's overfitting.
+            fair = compare(artifact, self._seen, self.tasks)[1]
+            gaps = [drop.value - max(other.value, 0) for drop, other in zip(drops, fair, strict=True)]
+            allowances = np.clip(gaps, 0, self.budget.max_drop).tolist()
+        # A few examples that all agree have a standard error of 0, and prove nothing.
+        floor = 100 / len(self.splits.validation)
+        adjusted = [
+            Drop(
+                drop.value - allowance * task.labelled,
+                max(drop.standard_error, floor * (task.kind != "values")),
+            )
+            for drop, allowance, task in zip(drops, allowances, self.tasks, strict=True)
+        ]
+        return adjusted, max(allowances)
+
+    def accurate(self, candidate: Candidate) -> bool:
+        return candidate.verified and candidate.drop.bound <= self.budget.max_drop
+
+    def excess(self, candidate: Candidate) -> dict[str, float]:
+        """For each limit that is broken, the usage as a multiple of it."""
+        ratios = {
+            resource: candidate.usage[resource] / limit for resource, limit in self.budget.limits.items()
+        }
+        return {resource: ratio for resource, ratio in ratios.items() if ratio > 1}
+
+    def meets_budget(self, candidate: Candidate) -> bool:
+        return self.accurate(candidate) and not self.excess(candidate)
+
+    def best(self) -> Candidate:
+        """The candidate to return: the best that meets the budget, or else the nearest."""
+        passing = [candidate for candidate in self.candidates if self.meets_budget(candidate)]
+        if not passing:
+            return min(self.candidates, key=self._distance)
+        if self.budget.limits:
+            return self.plain if self.plain in passing else min(passing, key=lambda c: c.drop.value)
+        if self.plain in passing:
+            size, limit = self.plain.usage["flash"], self.plain.time
+            passing = [c for c in passing if c is self.plain or (c.time <= limit and c.usage["flash"] < size)]
+        fastest = min(candidate.time for candidate in passing)
+        return min((c for c in passing if c.time <= fastest * _TIE), key=lambda c: c.usage["flash"])
+
+    def _distance(self, candidate: Candidate) -> tuple[bool, float]:
+        accuracy = (1 + candidate.drop.bound) / (1 + self.budget.max_drop)
+        return not candidate.verified, max([accuracy, *self.excess(candidate).values()])

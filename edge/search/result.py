@@ -1,0 +1,48 @@
+"""What `compress` returns."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from edge.files import PathLike, staged
+from edge.measure.artifact import Artifact
+from edge.quiet import all_logs_off
+from edge.report import OUTPUT_FILES
+
+
+@dataclass(frozen=True)
+class Result:
+    """The best model found or, if `met` is false, the one that came nearest to the budget.
+
+    Attributes:
+        model: The Keras model that `artifact` was exported from.
+        artifact: The `.tflite` file.
+        report: What `report.json` holds.
+    """
+
+    model: keras.Model
+    artifact: Artifact
+    report: dict[str, Any]
+
+    @property
+    def met(self) -> bool:
+        return bool(self.report["met"])
+
+    def save(self, folder: PathLike) -> list[Path]:
+        """Write the files, all or none, and return their paths.
+
+        If the budget was met, an earlier run's `nearest.tflite` is removed. If not, an earlier model stays.
+        """
+        from edge.report.html import render
+
+        with staged(folder, stale=["nearest.tflite"]) as scratch:
+            (scratch / self.report["file"]).write_bytes(self.artifact.content)
+            if self.met:
+                with all_logs_off():
+                    self.model.save(scratch / "model.keras")
+            (scratch / "report.json").write_text(json.dumps(self.report, indent=2, allow_nan=False) + "\n")
+            (scratch / "report.html").write_text(render(self.report), encoding="utf-8")
+            return [Path(folder, name) for name in OUTPUT_FILES if (scratch / name).exists()]

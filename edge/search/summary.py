@@ -1,0 +1,157 @@
+"""The record of a compression run, as the plain data of `report.json`."""
+
+import hashlib
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from edge.graph import Graph
+from edge.graph.registry import rule_of
+from edge.measure.artifact import Artifact
+from edge.measure.inspect import inspect
+from edge.measure.latency import bench
+from edge.measure.scores import Drop, Score, score
+from edge.measure.tasks import ERRORS
+from edge.report import FORMAT_VERSION
+from edge.search.judge import Candidate, Judge, compare
+from edge.units import format_size, format_time
+
+
+def summarize(judge: Judge, chosen: Candidate, original: Artifact | None) -> dict[str, Any]:
+    """Time the files side by side, score them on the test data, and describe the search."""
+    splits, met = judge.splits, judge.meets_budget(chosen)
+    files = {"original": original, "plain": judge.plain.artifact, "result": chosen.artifact}
+    distinct = [artifact for artifact in dict.fromkeys(files.values()) if artifact]
+    timings = dict(zip(distinct, bench(*distinct, seconds=0.3), strict=True))
+    models = {
+        name: _costs(artifact, timings[artifact]) if artifact else {} for name, artifact in files.items()
+    }
+
+    models["original"]["validation"] = _scores(judge.original)
+    if splits.test:
+        models["original"]["test"] = _scores(score(None, splits.test.outputs(), splits.tasks["test"]))
+    for name, candidate in (("plain", judge.plain), ("result", chosen)):
+        models[name]["validation"] = _scores(candidate.scores, candidate.drops)
+        if splits.test:
+            models[name]["test"] = _scores(*compare(candidate.artifact, splits.test, splits.tasks["test"]))
+    return {
+        "format_version": FORMAT_VERSION,
+        "name": chosen.graph.name,
+        "met": met,
+        "shortfall": None if met else _shortfall(judge, chosen),
+        "file": "model.tflite" if met else "nearest.tflite",
+        "sha256": hashlib.sha256(chosen.artifact.content).hexdigest(),
+        "target": judge.target.name,
+        "quantize": judge.quantize,
+        "budget": asdict(judge.budget),
+        "examples": {
+            "training": len(splits.training),
+            "validation": len(splits.validation),
+            "test": len(splits.test or ()),
+        },
+        "held_out": splits.held_out,
+        "models": models,
+        **chosen.artifact.signature.describe(),
+        "verification": [asdict(check) for check in chosen.artifact.checks],
+        "layers": _widths(judge.plain.graph, chosen.graph),
+        "candidates": [_candidate(judge, candidate, chosen) for candidate in judge.candidates],
+        "notes": [*splits.notes, *_notes(judge, chosen), *chosen.artifact.notes],
+    }
+
+
+def _costs(artifact: Artifact, timing: dict[str, Any]) -> dict[str, Any]:
+    totals = inspect(artifact)
+    costs = {key: totals[key] for key in ("bytes", "parameters", "macs", "peak_activation_bytes")}
+    return costs | {"latency": timing["median"], "latency_p99": timing["p99"]}
+
+
+def _scores(scores: list[Score], drops: list[Drop] | None = None) -> list[dict[str, Any]]:
+    rows = [result.describe() for result in scores]
+    for row, drop in zip(rows, drops or [], strict=False):
+        row |= {"drop": drop.value, "drop_standard_error": drop.standard_error}
+    return rows
+
+
+def _candidate(judge: Judge, candidate: Candidate, chosen: Candidate) -> dict[str, Any]:
+    return {
+        "bytes": candidate.usage["flash"],
+        "latency": candidate.usage["latency"],
+        "peak_activation_bytes": candidate.usage["ram"],
+        "drop": candidate.drop.value,
+        "drop_standard_error": candidate.drop.standard_error,
+        "allowance": candidate.allowance,
+        "verified": candidate.verified,
+        "met": judge.meets_budget(candidate),
+        "chosen": candidate is chosen,
+    }
+
+
+def _widths(before: Graph, after: Graph) -> list[dict[str, Any]]:
+    def widths(graph: Graph) -> dict[tuple[str, str], int]:
+        layers = [
+            node
+            for node in graph.nodes
+            if node.weights and (rule_of(node).products or not rule_of(node).channels)
+        ]
+        return {(node.operator.name, node.operator.kind.__name__): node.output.channels for node in layers}
+
+    now = widths(after)
+    return [
+        {"name": key[0], "type": key[1], "before": width, "after": now[key]}
+        for key, width in widths(before).items()
+    ]
+
+
+def _shortfall(judge: Judge, nearest: Candidate) -> str:
+    budget, misses = judge.budget, []
+    for resource in judge.excess(nearest):
+        show = format_time if resource == "latency" else format_size
+        misses.append(
+            f"needs {show(nearest.usage[resource])} of {resource}, against {show(budget.limits[resource])}"
+        )
+    if nearest.drop.bound > budget.max_drop:
+        unit = "%" if judge.tasks[nearest.drops.index(nearest.drop)].metric in ERRORS else " points"
+        misses.append(
+            f"loses {nearest.drop.value:.2f}{unit} with a standard error of {nearest.drop.standard_error:.2f}, "
+            f"against a limit of {budget.max_drop:g} for their sum"
+        )
+    misses += [f"fails verification on {check}" for check in nearest.artifact.checks if not check.passed]
+    remedy = (
+        "Loosen the limits, or allow more time"
+        if budget.limits
+        else "Raise --max-drop, or try --quantize float16"
+    )
+    return f"No candidate met the budget. The nearest {', and '.join(misses)}. {remedy}."
+
+
+def _notes(judge: Judge, chosen: Candidate) -> list[str]:
+    notes, splits = [], judge.splits
+    if not any(task.labelled for task in judge.tasks):
+        notes.append("The validation data has no labels, so the metric is agreement with the original.")
+    elif splits.held_out:
+        allowed = f" An allowance of {chosen.allowance:.2f} was made for that." if chosen.allowance else ""
+        notes.append(
+            "Validation examples were split off the training data. If the original trained on them, they flatter "
+            f"it and overstate the drop.{allowed} Separate --val-data lets compression go further."
+        )
+    for result in judge.original:
+        if result.task.kind == "classes" and (absent := np.flatnonzero(result.cases == 0)).size:
+            notes.append(
+                f"{absent.size} of the {result.classes} classes of {result.task.port.name!r} (first: {absent[0]}) "
+                "have no validation example, so their accuracy is not guarded."
+            )
+    if chosen is judge.plain and judge.meets_budget(chosen) and not judge.budget.limits:
+        why = "No pruned model was both cheaper and within the drop"
+        if len(judge.candidates) == 1:
+            why = "No pruned model was tried"
+        notes.append(f"{why}, so the result is the plain conversion.")
+    if judge.budget.max_drop and 100 / len(splits.validation) > judge.budget.max_drop / 3:
+        notes.append(
+            f"{len(splits.validation)} validation examples are few for proving a drop of {judge.budget.max_drop:g}."
+        )
+    if judge.target.microcontroller and judge.budget.limits:
+        notes.append(
+            "Flash counts the file, and RAM its activations. The runtime's own code and memory come on top."
+        )
+    return notes

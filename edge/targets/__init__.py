@@ -1,0 +1,47 @@
+"""The devices that we export for."""
+
+from dataclasses import dataclass, replace
+
+from edge.errors import check_choice
+
+QUANTIZATIONS = ("none", "float16", "dynamic", "int8")
+
+
+@dataclass(frozen=True)
+class Target:
+    """A device, and a rough model of its int8 kernels in units of one multiply-accumulate (MAC).
+
+    Attributes:
+        multiple: Kernels work on this many channels at a time, and a partial block costs a whole one.
+        depthwise_cost: One depthwise MAC, which cannot reuse its input.
+        element_cost: Rescaling and storing one output value, or moving one in a layer with no products.
+        weight_cost: Fetching one weight, which is what a dense layer mostly does.
+        node_cost: Starting one op.
+    """
+
+    name: str
+    microcontroller: bool
+    multiple: int
+    depthwise_cost: float
+    element_cost: float
+    weight_cost: float
+    node_cost: float
+
+
+_PHONE = Target("phone", False, 8, depthwise_cost=4, element_cost=8, weight_cost=1, node_cost=5_000)
+_MICRO = Target("micro", True, 4, depthwise_cost=3, element_cost=15, weight_cost=0.5, node_cost=300)
+TARGETS = {
+    target.name: target
+    for target in (
+        _PHONE,
+        replace(_PHONE, name="host"),
+        replace(_MICRO, name="cortex-m4"),
+        replace(_MICRO, name="cortex-m55", multiple=8),
+        _MICRO,
+    )
+}
+
+
+def target_named(name: str) -> Target:
+    check_choice("target", name, TARGETS)
+    return TARGETS[name]
