@@ -59,7 +59,7 @@ class _LinearMaxout(Unfoldable):
     width: str  # The name of the argument that counts the outputs.
 
     def __init__(self, width: int, pieces: int, **kwargs: Any) -> None:
-        own = ("name", "dtype", "trainable", "activity_regularizer")
+        own = ("name", "dtype", "trainable", "activity_regularizer", "input_shape")
         super().__init__(**{key: kwargs.pop(key) for key in own if key in kwargs})
         if (activation := kwargs.get("activation")) not in (None, "linear"):
             raise arguments.invalid("activation", "None, as the maximum is the activation", activation)

@@ -27,7 +27,8 @@ class SpectralNormalization(KernelNormalization):
 
     Args:
         layer: A dense, convolutional (plain, transposed or depthwise) or embedding layer.
-        power_iterations: How many times each training call refines `u`.
+        power_iterations: How many times each training call refines `u`. The estimate |W u| is never too
+            high, and falls short if the kernel changes faster than `u` follows it.
 
     Example:
         >>> layer = SpectralNormalization(keras.layers.Dense(2, kernel_initializer="ones"))

@@ -35,9 +35,10 @@ class WeightNormalization(KernelNormalization):
             shape=[size for axis, size in enumerate(self._kernel().shape) if axis not in axes],
             initializer=lambda shape, dtype: ops.reshape(safe_norm(self._kernel(), axes), shape),
             dtype=self._precise_dtype(),
-            trainable=self.layer.trainable,
             autocast=False,
         )
+        # Set afterwards: a weight that is added as not trainable could never be unfrozen.
+        self.gain.trainable = self.layer.trainable
 
     def normalized_kernel(self) -> Tensor:
         """The kernel with each output's weights scaled to the length `gain`."""
