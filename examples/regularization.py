@@ -53,7 +53,7 @@ def compare(models, x, y, axes):
         loss = np.mean(keras.losses.sparse_categorical_crossentropy(y, logits, from_logits=True))
         sizes = np.concatenate([np.abs(w).ravel() for w in model.get_weights() if w.ndim == 2])
         print(
-            f"{name:<8} test error {error(logits, y):4.1f}%   test loss {loss:.3f}   "
+            f"{name:<8} validation error {error(logits, y):4.1f}%   loss {loss:.3f}   "
             f"weight norm {np.linalg.norm(sizes):4.1f}   weights under 0.001: {np.mean(sizes < 1e-3):.0%}"
         )
         axes.ecdf(np.maximum(sizes, 1e-6), label=name)
@@ -75,7 +75,7 @@ def show_ensemble(model, x, y, axes):
     )
     axes.semilogx(sizes, errors, "o-", base=2, label="average of thinned networks")
     axes.axhline(error(whole, y), color="black", linestyle="--", label="one pass with dropout off")
-    axes.set(title="Dropout is an ensemble", xlabel="networks averaged", ylabel="test error, %")
+    axes.set(title="Dropout is an ensemble", xlabel="networks averaged", ylabel="validation error, %")
     axes.legend()
 
 
@@ -86,13 +86,13 @@ def main():
     options = parser.parse_args()
 
     x, y = load_digits(return_X_y=True)
-    x, x_test, y, y_test = train_test_split(x / 16, y, train_size=300, random_state=0, stratify=y)
+    x, x_validation, y, y_validation = train_test_split(x / 16, y, train_size=300, random_state=0, stratify=y)
     y[::5] = np.random.default_rng(0).integers(10, size=len(y[::5]))
     models = {name: train(x, y, 20 if options.quick else 60, **method) for name, method in METHODS.items()}
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4.5), layout="constrained")
-    compare(models, x_test, y_test, left)
-    show_ensemble(models["dropout"], x_test, y_test, right)
+    compare(models, x_validation, y_validation, left)
+    show_ensemble(models["dropout"], x_validation, y_validation, right)
     figure.savefig(options.output)
     print(f"Saved {options.output}")
 

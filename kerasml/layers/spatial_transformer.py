@@ -101,7 +101,7 @@ class SpatialTransformer(keras.layers.Layer):
         channels_of(input_shape)
         # A symbolic call builds any layer, even one with no `build` of its own.
         features = self.localization(keras.KerasTensor(input_shape, dtype=self.compute_dtype))
-        shape = getattr(features, "shape", ())
+        shape: Shape = getattr(features, "shape", ())
         if len(shape) != 2 or shape[-1] is None:
             raise arguments.invalid("localization", "a layer whose output is (batch, features)", features)
         with keras.name_scope(self.regression.name):

@@ -163,8 +163,8 @@ def test_mixed_precision_follows_float32_and_reloads(cls, plain, tmp_path):
     assert {weight.dtype for weight in model.weights} == {"float32"}
     model.save(tmp_path / "model.keras")
     reloaded = keras.saving.load_model(tmp_path / "model.keras")
-    assert {layer.compute_dtype for layer in reloaded.layers} == {"float16"}
-    assert reloaded(inputs_for(cls)).dtype == "float16"
+    network = reloaded if isinstance(reloaded, keras.Sequential) else reloaded.layers[0]
+    assert {layer.output.dtype for layer in network.layers} == {"float16"}
     np.testing.assert_array_equal(reloaded(inputs_for(cls)), model(inputs_for(cls)))
     for actual, expected in zip(reloaded.optimizer.variables, model.optimizer.variables, strict=True):
         np.testing.assert_array_equal(actual.numpy(), expected.numpy())
