@@ -28,6 +28,11 @@ def takes_training(operation: keras.Operation) -> bool:
     return bool(getattr(operation, "_call_has_training_arg", False))
 
 
+def sublayers(layer: keras.Layer) -> list[keras.Layer]:
+    """The layer, and all layers within it."""
+    return layer._flatten_layers()
+
+
 def classes(module: str, names: str) -> list[type]:
     """Return classes that appear in users' graphs but that Keras does not export, such as that of `a + b`."""
     source = importlib.import_module(f"keras.src.{module}")
@@ -36,6 +41,4 @@ def classes(module: str, names: str) -> list[type]:
 
 def per_tensor_dense(converter: Any) -> None:
     """Have the TFLite converter give each dense kernel one scale."""
-    if not hasattr(converter, "_experimental_disable_per_channel_quantization_for_dense_layers"):
-        raise AttributeError("The TFLite converter no longer has a per-channel switch for dense layers.")
     converter._experimental_disable_per_channel_quantization_for_dense_layers = True

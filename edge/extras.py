@@ -11,8 +11,7 @@ def require(module: str, *, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        package = module.replace("_", "-")
         raise InputError(
-            f"This needs {package}, which is not installed. Run `pip install {package}`, "
-            f'or `pip install ".[{extra}]"` in a clone of kerasml.'
+            f"This needs {module.replace('_', '-')}, which is not installed. "
+            f'In your clone of kerasml, run: pip install ".[{extra}]"'
         ) from error

@@ -9,7 +9,7 @@ from keras import ops
 
 from edge.measure.tasks import Task
 
-LABEL_WEIGHT = 0.25
+LABEL_WEIGHT = 1.0
 _TINY = 1e-30
 
 

@@ -15,12 +15,13 @@ from edge.distill.loss import Objective
 from edge.distill.optimizer import RelativeAdam
 from edge.graph import Graph, build_model
 from edge.graph.activations import output_activations, to_logits
+from edge.graph.build import traceable
 from edge.graph.ports import call_flat
 from edge.load.examples import Examples
 from edge.measure.tasks import Task
 from edge.passes.strides import split_strides
 
-TEMPERATURE = 3.0
+TEMPERATURE = 4.0
 # The share of a weight's typical size by which Adam may move it in one step.
 LEARNING_RATE = 0.03
 BATCH_SIZE = 64
@@ -94,10 +95,10 @@ def recover(
     return graph.with_operators(
         {
             operator: replace(
-                operator, weights=dict(zip(operator.weights, trained[operator.name], strict=True))
+                operator, weights=dict(zip(operator.weights, trained[traceable(operator.name)], strict=True))
             )
             for operator in graph.operators
-            if operator.name in trained
+            if traceable(operator.name) in trained
         }
     )
 

@@ -77,7 +77,9 @@ def convert(
     elif check_data:
         if evidence := scaling.wrong_scaling(source, few, predict, tasks, graph):
             raise InputError(f"{evidence} {scaling.OVERRIDE}")
-        notes += filter(None, [scaling.near_chance(source, few, tasks)])
+        notes += filter(
+            None, [scaling.near_chance(source, few, tasks), scaling.saturated(source, few, tasks)]
+        )
 
     artifact = export(lowered, quantize, device, examples[held:])
     artifact.notes += notes

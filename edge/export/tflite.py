@@ -12,6 +12,7 @@ from edge.graph.ports import call_flat, signature_of
 from edge.load.examples import Examples
 from edge.measure import tflite
 from edge.measure.artifact import Artifact
+from edge.passes.lower import unroll
 from edge.quiet import all_logs_off
 from edge.targets import QUANTIZATIONS, Target
 
@@ -28,6 +29,7 @@ def check_quantization(quantize: str, target: Target) -> None:
 
 def export(graph: Graph, quantize: str, target: Target, calibration: Examples | None = None) -> Artifact:
     """Convert a lowered graph to built-in ops with static shapes, for one example at a time."""
+    graph = unroll(graph) if quantize == "int8" else graph
     model, signature = build_model(graph, to_train=False), signature_of(graph)
     specs = [tf.TensorSpec((1, *port.shape), port.real_dtype) for port in signature.inputs]
     try:

@@ -1,16 +1,27 @@
 """Graph -> Keras model."""
 
+import re
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import keras
 
+from edge import _private
 from edge.errors import InputError
 from edge.graph.structure import Graph, Operator, Value, map_values, values_in
 
 
-def build_model(graph: Graph, *, to_train: bool = True) -> keras.Model:
+def traceable(name: str) -> str:
+    """Escape what TensorFlow refuses in a name. Other backends allow spaces and accents."""
+    return re.sub(r"^[^A-Za-z0-9]|[^A-Za-z0-9_.-]", lambda match: f"u{ord(match[0]):x}.", name)
+
+
+def build_model(graph: Graph, *, to_train: bool = True, keep_names: bool = False) -> keras.Model:
     """Make a model of new layers. Unless it is `to_train`, it may share one that cannot be copied."""
+    if not keep_names:
+        renamed = {o: replace(o, name=traceable(o.name)) for o in graph.operators}
+        graph = replace(graph.with_operators(renamed), name=traceable(graph.name), output_names=())
     tensors: dict[Value, Any] = {
         value: keras.Input(batch_shape=value.shape, dtype=value.dtype, name=name)
         for value, name in zip(values_in(graph.inputs), graph.input_names, strict=True)
@@ -52,7 +63,7 @@ def _layer(operator: Operator, to_train: bool) -> keras.Operation:
 def _set_weights(layer: keras.Layer, operator: Operator) -> None:
     layer.set_weights(list(operator.weights.values()))
     # Normalization computes with copies of its weights.
-    for part in [layer, *getattr(layer, "layers", [])]:
+    for part in _private.sublayers(layer):
         if isinstance(part, keras.layers.Normalization):
             part.finalize_state()
 

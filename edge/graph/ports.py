@@ -7,8 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from edge import _private
 from edge.errors import InputError, summarize
 from edge.graph.activations import output_activations
+from edge.graph.build import traceable
 from edge.graph.read import functional
 from edge.graph.structure import Graph, unused_name, values_in
 from edge.signature import Arrays, Port, Predictor, Signature
@@ -56,13 +58,18 @@ def call_flat(model: keras.Model, inputs: Sequence[Any], training: bool = False)
 
 def predictor(model: keras.Model, signature: Signature) -> Predictor:
     specs = [tf.TensorSpec((None, *port.shape), port.real_dtype) for port in signature.inputs]
-    function = tf.function(lambda *x: call_flat(model, x), input_signature=specs, autograph=False)
+
+    def function(*x: Any) -> list[Any]:
+        return call_flat(model, x)
+
+    if all(layer.name == traceable(layer.name) for layer in _private.sublayers(model)):
+        function = tf.function(function, input_signature=specs, autograph=False)
 
     def predict(x: Sequence[np.ndarray]) -> Arrays:
         size = signature.batch_size
         try:
             parts = [function(*(array[i : i + size] for array in x)) for i in range(0, len(x[0]), size)]
-        except tf.errors.OpError as error:
+        except Exception as error:
             raise InputError(f"The Keras model fails on this data: {summarize(error)}") from error
         return [np.concatenate(outputs) for outputs in zip(*parts, strict=True)]
 

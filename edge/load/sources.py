@@ -2,7 +2,6 @@
 
 import sys
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -130,7 +129,7 @@ def _npz(path: Path, signature: Signature) -> Iterator[Fields]:
                 yield [None if field is None else next(supply) for field in fields]
     except InputError:
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError) as error:
+    except Exception as error:  # Damage can surface as nearly anything, from zip, zlib or NumPy's header.
         raise InputError("The file is cut short, damaged or not an .npz. Save or copy it again.") from error
 
 

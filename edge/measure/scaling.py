@@ -41,6 +41,19 @@ def near_chance(data: Data, sample: Batch, tasks: Sequence[Task]) -> str | None:
     )
 
 
+def saturated(data: Data, sample: Batch, tasks: Sequence[Task]) -> str | None:
+    """Weaker evidence, which needs no labels: large inputs, and a classifier that is never in doubt."""
+    for task, outputs in zip(tasks, sample.teacher, strict=True):
+        if task.port.activation and max(np.abs(x).max() for x in sample.x) > 20:
+            certain = np.mean(np.minimum(outputs, 1 - outputs) < 1e-30)
+            if certain > 0.8 and all(x.dtype.kind == "f" for x in sample.x):
+                return (
+                    f"The model's probabilities are all but 0 or 1 on {data.name} ({_range(sample)}). "
+                    "If it was trained on smaller values, scale these too, as with --scale 1/255."
+                )
+    return None
+
+
 def _skill(result: Score) -> float | None:
     """0 for guessing and 1 for perfection. None when the sample has too little variety to tell."""
     if result.task.kind == "values":
@@ -71,7 +84,8 @@ def _alternatives(values: np.ndarray) -> list[tuple[float, float]]:
         usual = [(0.5, 0.5), (127.5, 127.5), (32768.0, 0.0)]
     elif max(-low, high) > 255:
         usual = [(1 / 32768, 0.0), (1 / 255, 0.0)]
-    return [*usual, (1 / spread, -float(values.mean()) / spread)]
+    extent = high - low or 1.0
+    return [*usual, (1 / extent, -low / extent), (1 / spread, -float(values.mean()) / spread)]
 
 
 def _loss(task: Task, outputs: np.ndarray, targets: np.ndarray) -> float:
@@ -101,11 +115,14 @@ def _better_scaling(data: Data, sample: Batch, predict: Predictor, tasks: Sequen
         x = [x * np.float32(scale) + np.float32(offset) if x is real[0] else x for x in sample.x]
         trial = replace(sample, teacher=predict(x))
         loss, result = _loss(task, trial.teacher[index], targets), score(None, [trial], tasks)[index]
-        if loss < best and (_skill(result) or 0) > max(0.3, (_skill(given) or 0) - 0.01):
+        gain = (_skill(result) or 0) - (_skill(given) or 0)
+        # Larger inputs lower the loss of any accurate classifier, so without a gain only smaller ones count.
+        overconfident = task.kind != "values" and scale < 0.1 and gain > -0.01 and best > 0.05
+        if loss < best and (_skill(result) or 0) > 0.3 and (gain > 0.05 or overconfident):
             options = f"--scale {data.scale * scale:.6g}"
             if total := data.offset * scale + offset:
                 options += f" --offset {total:.6g}"
-            best = loss
+            best = 0.8 * loss  # The usual scalings come first, and win a near tie.
             message = (
                 f"The inputs in {data.name} ({_range(sample)}) are not scaled as in training. The model scores "
                 f"{_describe(given)} on them, and {_describe(result)}, with under half the loss, when they are "

@@ -1,7 +1,10 @@
 """From a model as it was trained to the computation that a device runs."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
+
+import keras
 
 from edge.errors import InputError
 from edge.graph import Graph, Value
@@ -10,6 +13,7 @@ from edge.graph.registry import rule_of
 from edge.passes.fold import fold_activations, fold_batch_normalization
 from edge.passes.strides import join_strides
 
+MAX_UNROLLED_STEPS = 256
 _HALF = ("float16", "bfloat16")
 
 
@@ -34,23 +38,37 @@ def _without_training_layers(graph: Graph) -> Graph:
 
 def _in_float32(graph: Graph) -> Graph:
     """Mixed precision speeds up training only: TFLite has no built-in half-precision kernels."""
-    operators = {
-        operator: replace(operator, config=_float32(operator.config)) for operator in graph.operators
-    }
-    values = {
+
+    def widen(policy: Any) -> Any:
+        name = policy["config"].get("name") if isinstance(policy, dict) and "config" in policy else policy
+        return "float32" if str(name).removeprefix("mixed_") in _HALF else policy
+
+    halves = {
         value for node in graph.nodes for value in (*node.inputs, *node.outputs) if value.dtype in _HALF
     }
-    return graph.with_operators(operators).rewrite(
-        {}, {value: Value(value.shape, "float32") for value in values}
+    return _with_setting(graph, "dtype", widen).rewrite(
+        {}, {half: Value(half.shape, "float32") for half in halves}
     )
 
 
-def _float32(config: Any) -> Any:
-    if isinstance(config, list):
-        return [_float32(part) for part in config]
-    if not isinstance(config, dict):
-        return config
-    policy = config.get("dtype")
-    name = policy["config"].get("name") if isinstance(policy, dict) and "config" in policy else policy
-    config = {key: _float32(value) for key, value in config.items()}
-    return config | {"dtype": "float32"} if str(name).removeprefix("mixed_") in _HALF else config
+def unroll(graph: Graph) -> Graph:
+    """Write out each step of recurrent layers, because calibrating a loop kills the converter's process."""
+    for node in graph.nodes:
+        is_recurrent = issubclass(node.operator.kind, keras.layers.RNN | keras.layers.Bidirectional)
+        if is_recurrent and (steps := node.inputs[0].shape[1] or 0) > MAX_UNROLLED_STEPS:
+            raise InputError(
+                f"The layer {node.operator.name!r} runs for {steps} steps, and int8 allows at most "
+                f"{MAX_UNROLLED_STEPS}. Use --quantize dynamic, or a shorter sequence."
+            )
+    return _with_setting(graph, "unroll", lambda _: True)
+
+
+def _with_setting(graph: Graph, key: str, change: Callable[[Any], Any]) -> Graph:
+    """Change a setting in every config, and in those of the layers within."""
+
+    def visit(config: Any) -> Any:
+        if isinstance(config, dict):
+            return {name: change(value) if name == key else visit(value) for name, value in config.items()}
+        return [visit(part) for part in config] if isinstance(config, list) else config
+
+    return graph.with_operators({o: replace(o, config=visit(o.config)) for o in graph.operators})

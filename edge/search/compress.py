@@ -130,5 +130,5 @@ def compress(
         chosen = judge.best()
         report = summarize(judge, chosen, original)
     report |= {"scale": scale, "offset": offset, "seed": seed, "interrupted": interrupted}
-    result = build_model(split_strides(chosen.graph))
+    result = build_model(split_strides(chosen.graph), keep_names=True)
     return Result(result, chosen.artifact, report | {"seconds": time.monotonic() - started})

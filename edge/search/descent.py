@@ -20,8 +20,8 @@ from edge.search.judge import Candidate, Judge
 from edge.units import format_size, format_time
 
 _SHORT_TRIAL, _EXPLORING = 0.05, 0.45  # Shares of the search's time.
-_LONG_EFFORT = 6  # In short trials.
-_LONG_TRIALS = 5
+_LONG_TRIAL, _LONG_EFFORT = 4, 6  # The usual and the greatest length of a long trial, in short ones.
+_MOST_LONG_TRIALS = 5
 # A short trial on little data ends early: more passes would only overfit.
 _SHORT_EPOCHS, _SHORT_STEPS = 4, 600
 
@@ -61,11 +61,11 @@ class Descent:
                 return
 
     def _settle(self) -> None:
-        for remaining in range(_LONG_TRIALS, 0, -1):
+        for remaining in range(_MOST_LONG_TRIALS, 0, -1):
             if not self.has_time:
                 return
-            last = remaining == 1 or self.left < max(0.3 * self.total, 3 * self.short)
-            seconds = self.left if last else self.left / 2
+            trials = np.clip(round(self.left / (_LONG_TRIAL * self.short)), 1, remaining)
+            seconds = self.left / trials
             if (plan := self._next(seconds)) is None:
                 return
             self._trial(plan[0], seconds, effort=plan[1], long=True)
@@ -124,9 +124,9 @@ class Descent:
         return float(np.interp(spare, (0, 0.7), (0.85, 0.6)))
 
     def _expected(self, candidate: Candidate, seconds: float) -> float:
-        """A guess at the drop's bound after more training: eight times as much about halves a drop."""
+        """A guess at the drop's bound after more training: eight times as much takes off about a third."""
         effort = max(candidate.effort, 1)
-        kept = (effort / (effort + min(seconds / self.short, _LONG_EFFORT))) ** 0.3
+        kept = (effort / (effort + min(seconds / self.short, _LONG_EFFORT))) ** 0.17
         return min(candidate.drop.value, candidate.drop.value * kept) + candidate.drop.standard_error
 
     def _hopeful(self, candidate: Candidate, seconds: float) -> bool:

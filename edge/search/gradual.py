@@ -91,7 +91,7 @@ def prune_channels(
         graph = prune_once(graph, choose, examples, rng, taylor=importance == "taylor")
         if examples and epochs:
             graph = recover(graph, examples, tasks, rng, epochs=epochs, temperature=temperature)
-    return build_model(split_strides(graph))
+    return build_model(split_strides(graph), keep_names=True)
 
 
 def _width(dependencies: Dependencies) -> int:

@@ -61,7 +61,7 @@ def prepare(
         stored["validation"], stored["training"] = stored["training"][:count], stored["training"][count:]
 
     tasks: dict[str, list[Task]] = {}
-    notes = []
+    notes: list[str] = []
     with progress.step("Running the original"):
         # The small sets come first, so that a mistake shows early.
         for role in (role for role in _TIME_SHARES if role in stored):
@@ -78,6 +78,7 @@ def prepare(
                 evidence = scaling.wrong_scaling(data, few, teacher, own, graph)
                 if evidence := evidence or scaling.near_chance(data, few, own):
                     raise InputError(f"{evidence} {scaling.OVERRIDE}")
+                notes += filter(None, [scaling.saturated(data, few, own)] if role == "training" else [])
             if not examples.complete:
                 notes.append(f"Only {len(examples):,} {role} examples fitted in the time budget and on disk.")
     # Validation labels can tell logits from a regression when the training data cannot.

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from edge.graph import Operator, Role, build_model
 from edge.graph.activations import output_activations, to_logits, value_at_zero
+from edge.graph.build import traceable
 from edge.graph.flow import Slice
 from edge.graph.groups import Dependencies
 from edge.graph.ports import call_flat
@@ -79,8 +80,12 @@ def by_taylor(dependencies: Dependencies, batches: Iterable[Batch], rng: np.rand
     graph = dependencies.graph
     model = build_model(split_strides(to_logits(graph)), to_train=False)
     activations, layers = output_activations(graph), {layer.name: layer for layer in model.layers}
-    readers = [(operator, part) for operator, part in _readers(dependencies) if operator.name in layers]
-    kernels = [layers[o.name].weights[list(o.weights).index(part.weight)].value for o, part in readers]
+    readers = [
+        (operator, part) for operator, part in _readers(dependencies) if traceable(operator.name) in layers
+    ]
+    kernels = [
+        layers[traceable(o.name)].weights[list(o.weights).index(part.weight)].value for o, part in readers
+    ]
 
     @tf.function(autograph=False, reduce_retracing=True)
     def saliencies(x: list[tf.Tensor], seed: tf.Tensor) -> list[tf.Tensor]:

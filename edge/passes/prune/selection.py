@@ -1,13 +1,14 @@
 """Choosing the units to remove, across all groups at once, so that widths suit the target's kernels."""
 
 import bisect
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from edge.graph import Graph, Group, Role
+from edge.graph import Group, Role
 from edge.graph.groups import Dependencies
 from edge.graph.structure import Node
 from edge.passes.prune.surgery import cut
@@ -38,7 +39,7 @@ def ranked_steps(
         blocks, width = group.units.shape
         best_first = np.take_along_axis(group.units, np.argsort(-scores[group.units], kind="stable"), axis=1)
         widths, rank = allowed_widths(width, multiple // math.gcd(multiple, blocks)), 0.0
-        for before, after in zip(widths, widths[1:], strict=False):
+        for before, after in itertools.pairwise(widths):
             units = best_first[:, after:before].ravel()
             saving = len(units) if savings is None else savings[units].sum()
             if savings is not None and before * blocks <= multiple:
@@ -53,16 +54,18 @@ def by_share(dependencies: Dependencies, scores: np.ndarray, count: int, multipl
     """Choose up to `count` of the least important units."""
     total = sum(group.width for group in dependencies.groups)
     dead = sum(int(np.sum(scores[group.units] == 0)) for group in dependencies.groups)
-    chosen, finished, wanted = [], set(), count
+    narrowest = (1 - count / max(total, 1)) / 4  # No group is gutted to spare the others.
+    # Rounding must not cost a live unit when the dead ones are enough.
+    highest_rank = 0 if dead >= count else math.inf
+    chosen, finished = [], set()
     for step in ranked_steps(dependencies, scores, multiple):
-        # Rounding must not cost a live unit when the dead ones are enough, nor may one group be gutted.
-        too_narrow = step.left < step.group.width * (1 - wanted / total) / 4
-        if (
-            step.group in finished
-            or len(step.units) > count
-            or (step.rank > 0 and (dead >= wanted or too_narrow))
-        ):
+        if step.rank > highest_rank:
+            break
+        if step.group in finished or (step.rank > 0 and step.left < narrowest * step.group.width):
             finished.add(step.group)
+        elif len(step.units) > count:
+            finished.add(step.group)
+            highest_rank = min(highest_rank, 2 * step.rank)  # Making up the number is not worth much more.
         else:
             chosen.append(step)
             count -= len(step.units)
@@ -73,13 +76,26 @@ def by_cost(
     dependencies: Dependencies, scores: np.ndarray, cost: Callable[[Node], float], goal: float, multiple: int
 ) -> np.ndarray:
     """Choose the units that lose least for what they save, until the graph's cost is down to `goal`."""
+
+    def needed(steps: list[Step]) -> int:
+        """How many of the first steps reach the goal: one more than there are, if none do."""
+
+        def is_enough(count: int) -> bool:
+            return sum(map(cost, cut(dependencies, _units(steps[:count])).nodes)) <= goal
+
+        return bisect.bisect_left(range(len(steps) + 1), True, key=is_enough)
+
     steps = ranked_steps(dependencies, scores, multiple, _savings(dependencies, cost))
-
-    def reaches_goal(count: int) -> bool:
-        graph: Graph = cut(dependencies, _units(steps[:count]))
-        return sum(map(cost, graph.nodes)) <= goal
-
-    return _units(steps[: bisect.bisect_left(range(len(steps)), True, key=reaches_goal)])
+    count = needed(steps)
+    choices = [_units(steps[:count])]
+    if 0 < count <= len(steps):
+        # The last step may be far larger than is needed, and finer ones in other groups then lose less.
+        finer = steps[: count - 1] + [
+            step for step in steps[count:] if step.group is not steps[count - 1].group
+        ]
+        if (count := needed(finer)) <= len(finer):
+            choices.append(_units(finer[:count]))
+    return min(choices, key=lambda units: scores[units].sum())
 
 
 def _savings(dependencies: Dependencies, cost: Callable[[Node], float]) -> np.ndarray:
