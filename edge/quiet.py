@@ -1,10 +1,12 @@
 """Keeping the native libraries' log lines off the user's terminal."""
 
 import contextlib
+import logging
 import os
 import sys
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 
 
 @contextlib.contextmanager
@@ -18,11 +20,11 @@ def native_logs_off() -> Iterator[None]:
         return
     with contextlib.ExitStack() as stack:
         sys.stderr.flush()
-        terminal = stack.enter_context(open(os.dup(2), "w", buffering=1, errors="backslashreplace"))
+        terminal = stack.enter_context(os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace"))
         if sys.stderr is sys.__stderr__:
             stack.enter_context(contextlib.redirect_stderr(terminal))
         stack.callback(os.dup2, terminal.fileno(), 2)
-        with open(os.devnull, "wb") as void:  # noqa: PTH123
+        with Path(os.devnull).open("wb") as void:
             os.dup2(void.fileno(), 2)
         yield
 
@@ -30,8 +32,6 @@ def native_logs_off() -> Iterator[None]:
 @contextlib.contextmanager
 def all_logs_off() -> Iterator[None]:
     """Also discard Python's warnings and log records, for calls that are noisy even when they succeed."""
-    import logging
-
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

@@ -59,6 +59,6 @@ def _configure_tensorflow() -> None:
     """These are read when TensorFlow and Keras are imported."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # TensorFlow leaves oneDNN off on processors without AVX-512, where it still trains convolutions 2x faster.
+    # TensorFlow leaves oneDNN off on some processors where it trains convolutions much faster.
     if platform.machine() in ("x86_64", "AMD64"):
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

@@ -9,7 +9,6 @@ from keras import ops
 
 from edge.measure.tasks import Task
 
-LABEL_WEIGHT = 1.0
 _TINY = 1e-30
 
 
@@ -46,7 +45,7 @@ class Objective:
             if self.task.kind == "classes" and self.task.port.activation == "sigmoid":
                 classes = ops.one_hot(ops.cast(classes, "int32"), self.task.width)
             hard = keras.losses.sparse_categorical_crossentropy(classes, student, from_logits=True)
-            loss += LABEL_WEIGHT * ops.mean(hard)
+            loss += ops.mean(hard)
         return loss
 
     def _logits(self, outputs: Any, activation: str | None) -> Any:

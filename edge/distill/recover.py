@@ -21,12 +21,12 @@ from edge.load.examples import Examples
 from edge.measure.tasks import Task
 from edge.passes.strides import split_strides
 
-TEMPERATURE = 4.0
+TEMPERATURE = 3.0
 # The share of a weight's typical size by which Adam may move it in one step.
-LEARNING_RATE = 0.03
-BATCH_SIZE = 64
+LEARNING_RATE = 0.02
+_WEIGHT_DECAY = 0.01
 _WARMUP = 0.05
-_CHUNK_BYTES = 2**23
+_CHUNK_BYTES = _BATCH_VALUES = 2**23
 
 
 class Distiller(kerasml.Trainer):
@@ -63,6 +63,12 @@ class _Anneal(keras.callbacks.Callback):
         )
 
 
+def batch_size_for(graph: Graph, examples: Examples) -> int:
+    """Large enough to use the cores, and small enough for the memory and for several steps an epoch."""
+    activations = sum(value.size for node in graph.nodes for value in node.outputs)
+    return int(np.clip(min(_BATCH_VALUES // activations, len(examples) // 16), 16, 128))
+
+
 def recover(
     graph: Graph,
     examples: Examples,
@@ -72,7 +78,6 @@ def recover(
     epochs: float,
     seconds: float = math.inf,
     temperature: float = TEMPERATURE,
-    learning_rate: float = LEARNING_RATE,
 ) -> Graph:
     """Return `graph` with weights trained on `examples`, which hold the teacher's outputs."""
     deadline = time.monotonic() + seconds
@@ -83,11 +88,14 @@ def recover(
         Objective(task, activation, temperature, variance)
         for task, activation, variance in zip(tasks, output_activations(graph), variances, strict=True)
     ]
-    steps = math.ceil(epochs * len(examples) / BATCH_SIZE)
+    batch_size = batch_size_for(graph, examples)
+    steps = math.ceil(epochs * len(examples) / batch_size)
     distiller = Distiller(student, objectives)
-    distiller.compile(RelativeAdam(0.0))
-    anneal = _Anneal(learning_rate, steps, deadline)
-    distiller.fit(_feed(examples, objectives, rng), steps_per_epoch=steps, callbacks=[anneal], verbose=0)
+    distiller.compile(RelativeAdam(0.0, weight_decay=_WEIGHT_DECAY))
+    anneal = _Anneal(LEARNING_RATE, steps, deadline)
+    distiller.fit(
+        _feed(examples, objectives, batch_size, rng), steps_per_epoch=steps, callbacks=[anneal], verbose=0
+    )
 
     trained = {layer.name: layer.get_weights() for layer in student.layers}
     if not all(np.isfinite(weight).all() for weights in trained.values() for weight in weights):
@@ -103,12 +111,14 @@ def recover(
     )
 
 
-def _feed(examples: Examples, objectives: Sequence[Objective], rng: np.random.Generator) -> tf.data.Dataset:
+def _feed(
+    examples: Examples, objectives: Sequence[Objective], batch_size: int, rng: np.random.Generator
+) -> tf.data.Dataset:
     """Endless shuffled batches. Python hands over large chunks, so that it is seldom in the way."""
 
     def chunks(rng: np.random.Generator) -> Iterator[tuple]:
         size = max(
-            BATCH_SIZE, _CHUNK_BYTES // sum(column.width for column in (*examples.x, *examples.teacher))
+            batch_size, _CHUNK_BYTES // sum(column.width for column in (*examples.x, *examples.teacher))
         )
         while True:
             for batch in examples[rng.permutation(len(examples))].batches(size):
@@ -121,4 +131,7 @@ def _feed(examples: Examples, objectives: Sequence[Objective], rng: np.random.Ge
     own = rng.spawn(1)[0]  # The generator runs ahead, in another thread.
     specs = tf.nest.map_structure(lambda a: tf.TensorSpec((None, *a.shape[1:]), a.dtype), next(chunks(own)))
     dataset = tf.data.Dataset.from_generator(lambda: chunks(own), output_signature=specs)
-    return dataset.prefetch(1).rebatch(BATCH_SIZE, drop_remainder=True)
+    # There is nothing to tune, and ending the tuner's thread can block for as long as training took.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.prefetch(1).rebatch(batch_size, drop_remainder=True).with_options(options)

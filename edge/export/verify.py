@@ -55,9 +55,9 @@ def _check(task: Task, expected: np.ndarray, actual: np.ndarray, tolerance: floa
     actual = actual.reshape(expected.shape)
     noise = np.nan_to_num(actual - wanted, nan=1e30, posinf=1e30, neginf=1e30)
     # An output that hardly varies still has float32's rounding, which is relative to its size.
-    extent = max(np.ptp(wanted), np.abs(wanted).max() / 100, 1e-30)
+    extent = np.max([np.ptp(wanted), np.abs(wanted).max() / 100, 1e-30])
     error = float(np.abs(noise).max() / extent)
-    ratio = max(np.mean(wanted**2), 1e-60) / max(np.mean(noise**2), 1e-60)
+    ratio = (np.mean(wanted**2) + 1e-60) / (np.mean(noise**2) + 1e-60)
     snr_db = min(10 * math.log10(ratio), 150.0) if noise.any() else 150.0
     agreement = None
     if task.kind != "values":

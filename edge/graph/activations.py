@@ -76,7 +76,8 @@ def output_activations(graph: Graph) -> list[str | None]:
 
 def to_logits(graph: Graph) -> Graph:
     """Return a graph with a flat list of outputs, each taken before its softmax or sigmoid if it has one."""
-    outputs, extra = [], {}
+    outputs = []
+    extra: dict[Node, Value] = {}
     for value in values_in(graph.outputs):
         if head := _head(graph, value):
             node = head[0]

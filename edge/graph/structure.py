@@ -32,7 +32,7 @@ class Value:
 class Operator:
     """A layer, or a `keras.ops` operation, as its class, its settings and its weights."""
 
-    kind: type
+    kind: type[keras.Operation]
     name: str
     config: dict[str, Any]
     weights: dict[str, np.ndarray] = field(default_factory=dict)

@@ -24,6 +24,10 @@ class Batch:
     def __len__(self) -> int:
         return len(self.x[0])
 
+    def __getitem__(self, rows: slice) -> "Batch":
+        y = [None if labels is None else labels[rows] for labels in self.y]
+        return Batch([x[rows] for x in self.x], y, [outputs[rows] for outputs in self.teacher])
+
 
 @dataclass(frozen=True)
 class Data:
@@ -75,7 +79,7 @@ class Data:
 def conform(array: np.ndarray, port: Port, scale: float = 1.0, offset: float = 0.0) -> np.ndarray:
     """Give a batch its input's shape and type. Only a last axis of length 1 is added or dropped."""
     shape = array.shape[1:]
-    if not array.ndim or port.shape not in (shape, (*shape, 1)) and (*port.shape, 1) != shape:
+    if not array.ndim or (port.shape not in (shape, (*shape, 1)) and (*port.shape, 1) != shape):
         remedy = "Add a batch axis" if array.shape == port.shape else "Resize the examples"
         if shape and math.prod(shape) == math.prod(port.shape):
             remedy = "Reshape or transpose the examples"

@@ -34,7 +34,7 @@ class Column:
 
     def _runs(self, slots: np.ndarray, rows: np.ndarray) -> Iterator[memoryview]:
         """Seek to each run of consecutive slots, and yield the memory of its rows."""
-        memory = memoryview(rows.reshape(-1).view(np.uint8))
+        memory = rows.reshape(-1).view(np.uint8).data
         starts = np.flatnonzero(np.diff(slots, prepend=-2) != 1).tolist()
         with self.lock:
             for start, stop, slot in zip(
@@ -50,7 +50,8 @@ class Column:
             self.file.flush()
         except OSError as error:
             raise InputError(
-                f"Cannot keep examples in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to another disk."
+                f"Cannot keep examples in {tempfile.gettempdir()}: {error.strerror}. "
+                "Set TMPDIR to another disk."
             ) from error
         self.length, self.whole = max(self.length, slots.max(initial=-1) + 1), None
 
@@ -86,7 +87,7 @@ class Examples:
     def load(self) -> Batch:
         return Batch(
             [column.read(self.rows) for column in self.x],
-            [column and column.read(self.rows) for column in self.y],
+            [column.read(self.rows) if column else None for column in self.y],
             [column.read(self.rows) for column in self.teacher],
         )
 
@@ -103,8 +104,9 @@ class Examples:
         return self[: max(1, min(count, SAMPLE_BYTES // sum(column.width for column in self.x)))]
 
     def taught(self, teacher: Predictor, seconds: float = math.inf) -> "Examples":
-        """Add a model's outputs, so that it runs once on each example. Those not reached in time are left out."""
-        deadline, columns, done = time.monotonic() + seconds, [], 0
+        """Add a model's outputs, so that it need not run again. Examples not reached in time are dropped."""
+        deadline, done = time.monotonic() + seconds, 0
+        columns: list[Column] = []
         for batch in self.batches():
             outputs = teacher(batch.x)
             if not all(np.isfinite(output).all() for output in outputs):

@@ -40,6 +40,7 @@ def read(source: Any, signature: Signature, split: str, rng: np.random.Generator
 def unpack(element: Any, signature: Signature) -> Fields:
     """Lay out `x`, `(x, y)`, `(x, y, sample_weight)` or a dict in the model's order. Weights are dropped."""
     inputs, outputs = signature.inputs, signature.outputs
+    y: Any
     if isinstance(element, Mapping):
         x, y = element, element
     elif not isinstance(element, tuple | list) or _is_inputs_alone(element, len(inputs)):
@@ -177,8 +178,15 @@ def _tfds(source: str, default_split: str) -> Any:
             f"tensorflow-datasets cannot load it ({summarize(error, 160)}). "
             "Check the name and the split, as in tfds:mnist:train."
         ) from error
-    if keys := info.supervised_keys:
+    if keys := info.supervised_keys or _obvious_keys(info.features, tfds.features):
         from tensorflow import nest
 
         return dataset.map(lambda features: nest.map_structure(features.__getitem__, keys))
     return dataset
+
+
+def _obvious_keys(features: Any, kinds: Any) -> tuple[str, str] | None:
+    """The input and the label of a dataset that names none, if it has just one of each."""
+    labels = [name for name, feature in features.items() if isinstance(feature, kinds.ClassLabel)]
+    others = [name for name in features.keys() - labels if not isinstance(features[name], kinds.Text)]
+    return (others[0], labels[0]) if len(others) == len(labels) == 1 else None

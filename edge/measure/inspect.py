@@ -11,7 +11,7 @@ from edge.measure.artifact import Artifact, as_artifact, is_tflite
 
 
 class Step(NamedTuple):
-    """One layer or op: its row in the table, the tensors that it reads, and the size of each that it writes."""
+    """One layer or op: its row in the table, the tensors that it reads, and the sizes of those it writes."""
 
     row: dict[str, Any]
     reads: list[Any]

@@ -14,7 +14,7 @@ from edge.signature import Predictor
 if TYPE_CHECKING:
     from edge.graph import Graph
 
-SAMPLE = 512
+SAMPLE, _TRIAL_SAMPLE = 512, 200
 OVERRIDE = "If the data is right as it is, pass --no-check-data."
 # Training runs rarely leave statistics this far off, while the commonest mistake is a factor of 255.
 _SPREAD_LIMIT = 30
@@ -24,8 +24,8 @@ def wrong_scaling(
     data: Data, sample: Batch, predict: Predictor, tasks: Sequence[Task], graph: "Graph | None" = None
 ) -> str | None:
     """Give the evidence, if there is strong evidence, that the inputs are in the wrong units."""
-    return _better_scaling(data, sample, predict, tasks) or (
-        graph and _far_from_statistics(data, sample, graph)
+    return _better_scaling(data, sample[:_TRIAL_SAMPLE], predict, tasks) or (
+        _far_from_statistics(data, sample, graph) if graph else None
     )
 
 
@@ -37,7 +37,8 @@ def near_chance(data: Data, sample: Batch, tasks: Sequence[Task]) -> str | None:
         return None
     return (
         f"On {data.name}, the model does no better than chance ({_describe(scores[0])}). Check that the "
-        f"labels are numbered, and the inputs ({_range(sample)}) scaled, as in training: see --scale and --offset."
+        f"labels are numbered, and the inputs ({_range(sample)}) scaled, as in training: "
+        "see --scale and --offset."
     )
 
 
@@ -85,11 +86,12 @@ def _alternatives(values: np.ndarray) -> list[tuple[float, float]]:
     elif max(-low, high) > 255:
         usual = [(1 / 32768, 0.0), (1 / 255, 0.0)]
     extent = high - low or 1.0
-    return [*usual, (1 / extent, -low / extent), (1 / spread, -float(values.mean()) / spread)]
+    fitted = [(1 / extent, -low / extent), (1 / spread, -float(values.mean()) / spread)]
+    return [pair for pair in dict.fromkeys(usual + fitted) if not np.allclose(pair, (1, 0), atol=0.05)]
 
 
 def _loss(task: Task, outputs: np.ndarray, targets: np.ndarray) -> float:
-    """Unlike accuracy, this exposes a ReLU network that is fed 255 times too much and is only overconfident."""
+    """Unlike accuracy, this exposes a ReLU network that large inputs only make overconfident."""
     outputs = outputs.astype(np.float64)
     if task.kind == "values":
         return float(np.mean((outputs - targets) ** 2))
@@ -124,9 +126,9 @@ def _better_scaling(data: Data, sample: Batch, predict: Predictor, tasks: Sequen
                 options += f" --offset {total:.6g}"
             best = 0.8 * loss  # The usual scalings come first, and win a near tie.
             message = (
-                f"The inputs in {data.name} ({_range(sample)}) are not scaled as in training. The model scores "
-                f"{_describe(given)} on them, and {_describe(result)}, with under half the loss, when they are "
-                f"rescaled. Scale them as in training, probably with {options}."
+                f"The inputs in {data.name} ({_range(sample)}) are not scaled as in training. "
+                f"The model scores {_describe(given)} on them; rescaled, it scores {_describe(result)} "
+                f"with under half the loss. Scale them as in training, probably with {options}."
             )
     return message
 
@@ -147,7 +149,7 @@ def _far_from_statistics(data: Data, sample: Batch, graph: "Graph") -> str | Non
     if not mean.any() and (variance == 1).all():  # Never trained.
         return None
     stem = build_model(graph.with_outputs(node.inputs[:1]), to_train=False)
-    values = np.asarray(call_flat(stem, [x[: data.signature.batch_size] for x in sample.x])[0], np.float64)
+    values = np.asarray(call_flat(stem, sample[: data.signature.batch_size].x)[0], np.float64)
     axes = sorted(axis % values.ndim for axis in np.ravel(node.config["axis"] or []).astype(int))
     values = np.moveaxis(values, axes, range(-len(axes), 0))
     values = values.reshape(-1, int(np.prod(values.shape[values.ndim - len(axes) :])))

@@ -28,7 +28,7 @@ def _without_training_layers(graph: Graph) -> Graph:
         if node.kwargs.get("training") is True and rule_of(node).training_only:
             raise InputError(
                 f"The layer {node.operator.name!r} is called with training=True, so the model's output is "
-                "random and no file can match it. Build the model without that argument, and load its weights."
+                "random and no file can match it. Rebuild it without that, and load its weights."
             )
     idle = [node for node in graph.nodes if passes_through(node)]
     if len(idle) == len(graph.nodes):

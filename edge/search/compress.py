@@ -12,6 +12,7 @@ from edge.export.tflite import check_quantization, export
 from edge.files import PathLike
 from edge.graph import build_model, read_model
 from edge.graph.ports import predictor, static_signature
+from edge.interrupts import uninterrupted
 from edge.load.data import Data
 from edge.load.model import as_model
 from edge.measure import METRICS
@@ -124,11 +125,9 @@ def compress(
     except KeyboardInterrupt:
         interrupted = True
 
-    with progress.step(
-        "Interrupted: measuring the best result so far" if interrupted else "Measuring the result"
-    ):
+    with uninterrupted(), progress.step("Interrupted: measuring" if interrupted else "Measuring the result"):
         chosen = judge.best()
         report = summarize(judge, chosen, original)
+        result = build_model(split_strides(chosen.graph), keep_names=True)
     report |= {"scale": scale, "offset": offset, "seed": seed, "interrupted": interrupted}
-    result = build_model(split_strides(chosen.graph), keep_names=True)
     return Result(result, chosen.artifact, report | {"seconds": time.monotonic() - started})

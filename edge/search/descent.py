@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from edge.distill.recover import BATCH_SIZE, recover
+from edge.distill.recover import batch_size_for, recover
 from edge.graph import Graph, Node
 from edge.graph.costs import graph_cost, node_cost
 from edge.passes.prune.selection import by_cost
@@ -20,8 +20,8 @@ from edge.search.judge import Candidate, Judge
 from edge.units import format_size, format_time
 
 _SHORT_TRIAL, _EXPLORING = 0.05, 0.45  # Shares of the search's time.
-_LONG_TRIAL, _LONG_EFFORT = 4, 6  # The usual and the greatest length of a long trial, in short ones.
-_MOST_LONG_TRIALS = 5
+_LONG_TRIAL, _LONG_EFFORT = 3, 5  # The usual and the greatest length of a long trial, in short ones.
+_MOST_SHORT_TRIALS, _MOST_LONG_TRIALS = 20, 6
 # A short trial on little data ends early: more passes would only overfit.
 _SHORT_EPOCHS, _SHORT_STEPS = 4, 600
 
@@ -52,7 +52,9 @@ class Descent:
 
     def _explore(self) -> None:
         latest = self.judge.plain
-        while self.has_time and self.left > (1 - _EXPLORING) * self.total:
+        for _ in range(_MOST_SHORT_TRIALS):
+            if not self.has_time or self.left < (1 - _EXPLORING) * self.total:
+                return
             if (graph := self._prune(latest, self._stride(latest))) is None:
                 return
             latest = self._trial(graph, self.short)
@@ -73,34 +75,29 @@ class Descent:
     def _next(self, seconds: float) -> tuple[Graph, float] | None:
         """Choose a graph to train for long, and give the effort that its widths have had already."""
         judge = self.judge
-        best = judge.best() if any(map(judge.accurate, judge.candidates)) else judge.plain
-        latest = {
-            c.graph.parameters: c for c in judge.candidates if c.graph.parameters < best.graph.parameters
-        }
-        misses = sorted(
-            (c for c in latest.values() if not judge.accurate(c)), key=lambda c: c.graph.parameters
-        )
-        for miss in misses:
-            if self._hopeful(miss, seconds):
-                return miss.graph, miss.effort
-        if not judge.accurate(best) and not any(
-            c.effort for c in judge.candidates if c.graph.parameters == best.graph.parameters
-        ):
-            return best.graph, 0  # Training may make it easier to quantize.
-        ratio = self._stride(best)
+        tried = {_widths(candidate.graph): candidate for candidate in judge.candidates}
+        best = judge.best()
+        if not judge.accurate(best):
+            # Even the plain conversion loses too much. Training may give weights that quantize better.
+            return (best.graph, best.effort) if best.effort < _LONG_EFFORT else None
+
+        def size(candidate: Candidate) -> float:
+            return self._size(candidate.graph, best.graph)
+
+        misses = sorted((c for c in tried.values() if size(c) < 1 and not judge.accurate(c)), key=size)
+        if hope := next((miss for miss in misses if self._hopeful(miss, seconds)), None):
+            return hope.graph, hope.effort
+        ratios = [self._stride(best)]
         if misses:
-            # Aim where the line from the success to the nearest miss, trained for longer, meets the limit.
-            miss, limit = misses[-1], judge.budget.max_drop
-            here, there = min(self._expected(best, seconds), limit), self._expected(miss, seconds)
-            share = float(np.clip((limit - here) / max(there - here, 1e-9), 0.2, 0.7))
-            ratio = (self._size(miss.graph, best.graph)) ** share
-        graph = self._prune(best, ratio)
-        if graph and (not misses or graph.parameters > misses[-1].graph.parameters):
-            return graph, 0
-        # No widths lie between the two.
-        return (
-            (misses[-1].graph, misses[-1].effort) if misses and misses[-1].effort < 2 * _LONG_EFFORT else None
-        )
+            # Aim where the line from the success to the nearest miss would meet the limit.
+            here, there = self._expected(best, seconds), self._expected(misses[-1], seconds)
+            share = np.clip((judge.budget.max_drop - here) / max(there - here, 1e-9), 0.1, 0.6)
+            ratios = [size(misses[-1]) ** share, 0.999]
+        for ratio in ratios:
+            graph = self._prune(best, ratio)
+            if graph and _widths(graph) not in tried:
+                return graph, 0
+        return (misses[-1].graph, misses[-1].effort) if misses and misses[-1].effort < _LONG_EFFORT else None
 
     def _fit_limits(self) -> None:
         """Prune no further than the limits need, then spend the rest of the time on accuracy."""
@@ -170,9 +167,9 @@ class Descent:
         splits = self.judge.splits
         seconds = min(seconds, self.left - 1.2 * self.judge.seconds)
         added = min(seconds / self.short, _LONG_EFFORT) if long else 1
-        epochs = max(_SHORT_EPOCHS, _SHORT_STEPS * BATCH_SIZE / len(splits.training)) * (
-            _LONG_EFFORT if long else 1
-        )
+        epochs = max(
+            _SHORT_EPOCHS, _SHORT_STEPS * batch_size_for(graph, splits.training) / len(splits.training)
+        ) * (_LONG_EFFORT if long else 1)
         number = len(self.judge.candidates)
         with self.progress.step(f"Training candidate {number}, with {graph.parameters:,} parameters"):
             if seconds > 0:
@@ -186,12 +183,17 @@ class Descent:
 
 def announce(judge: Judge, candidate: Candidate, progress: Progress) -> None:
     number, drop = judge.candidates.index(candidate), candidate.drop
+    name = f"Candidate {number}" if number else "Plain conversion"
     verdict = "within the budget" if judge.meets_budget(candidate) else "over the budget"
     progress.say(
-        f"  {f'Candidate {number}' if number else 'Plain conversion'}: {format_size(candidate.usage['flash'])}, "
+        f"  {name}: {format_size(candidate.usage['flash'])}, "
         f"{format_time(candidate.usage['latency'])}, drop {drop.value:.2f} ± {drop.standard_error:.2f}: "
         f"{verdict if candidate.verified else 'fails verification'}"
     )
+
+
+def _widths(graph: Graph) -> tuple[int, ...]:
+    return tuple(node.output.channels for node in graph.nodes)
 
 
 def _parameters(node: Node) -> float:

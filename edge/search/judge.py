@@ -104,7 +104,7 @@ class Judge:
         return self.candidates[-1]
 
     def _may_be_inflated(self) -> bool:
-        """Whether the original's validation score may owe something to its having trained on those examples."""
+        """Whether the original may be flattered by having trained on the validation examples."""
         if not self.splits.held_out or not any(task.labelled for task in self.tasks):
             return False
         for index, result in enumerate(self.original):

@@ -8,9 +8,11 @@ from typing import Any
 import keras
 
 from edge.files import PathLike, staged
+from edge.interrupts import uninterrupted
 from edge.measure.artifact import Artifact
 from edge.quiet import all_logs_off
 from edge.report import OUTPUT_FILES
+from edge.report.html import render
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,7 @@ class Result:
 
         If the budget was met, an earlier run's `nearest.tflite` is removed. If not, an earlier model stays.
         """
-        from edge.report.html import render
-
-        with staged(folder, stale=["nearest.tflite"]) as scratch:
+        with uninterrupted(), staged(folder, stale=["nearest.tflite"]) as scratch:
             (scratch / self.report["file"]).write_bytes(self.artifact.content)
             if self.met:
                 with all_logs_off():

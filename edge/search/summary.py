@@ -113,7 +113,8 @@ def _shortfall(judge: Judge, nearest: Candidate) -> str:
     if nearest.drop.bound > budget.max_drop:
         unit = "%" if judge.tasks[nearest.drops.index(nearest.drop)].metric in ERRORS else " points"
         misses.append(
-            f"loses {nearest.drop.value:.2f}{unit} with a standard error of {nearest.drop.standard_error:.2f}, "
+            f"loses {nearest.drop.value:.2f}{unit} with a standard error of "
+            f"{nearest.drop.standard_error:.2f}, "
             f"against a limit of {budget.max_drop:g} for their sum"
         )
     misses += [f"fails verification on {check}" for check in nearest.artifact.checks if not check.passed]
@@ -132,13 +133,15 @@ def _notes(judge: Judge, chosen: Candidate) -> list[str]:
     elif splits.held_out:
         allowed = f" An allowance of {chosen.allowance:.2f} was made for that." if chosen.allowance else ""
         notes.append(
-            "Validation examples were split off the training data. If the original trained on them, they flatter "
+            "Validation examples were split off the training data. If the original trained on them, "
+            "they flatter "
             f"it and overstate the drop.{allowed} Separate --val-data lets compression go further."
         )
     for result in judge.original:
         if result.task.kind == "classes" and (absent := np.flatnonzero(result.cases == 0)).size:
             notes.append(
-                f"{absent.size} of the {result.classes} classes of {result.task.port.name!r} (first: {absent[0]}) "
+                f"{absent.size} of the {result.classes} classes of {result.task.port.name!r} "
+                f"(first: {absent[0]}) "
                 "have no validation example, so their accuracy is not guarded."
             )
     if chosen is judge.plain and judge.meets_budget(chosen) and not judge.budget.limits:
@@ -147,9 +150,7 @@ def _notes(judge: Judge, chosen: Candidate) -> list[str]:
             why = "No pruned model was tried"
         notes.append(f"{why}, so the result is the plain conversion.")
     if judge.budget.max_drop and 100 / len(splits.validation) > judge.budget.max_drop / 3:
-        notes.append(
-            f"{len(splits.validation)} validation examples are few for proving a drop of {judge.budget.max_drop:g}."
-        )
+        notes.append(f"{len(splits.validation)} validation examples are few for so small a drop. Give more.")
     if judge.target.microcontroller and judge.budget.limits:
         notes.append(
             "Flash counts the file, and RAM its activations. The runtime's own code and memory come on top."

@@ -35,7 +35,7 @@ def by_norm(dependencies: Dependencies) -> np.ndarray:
 def _spread_energy(
     dependencies: Dependencies, node: Node, energies: dict[Value, np.ndarray], scores: np.ndarray
 ) -> None:
-    """Estimate the mean square of each output channel from the weights, and credit the units that are read."""
+    """Estimate each output channel's mean square from the weights, and credit the units that are read."""
     rule, channels, unit = rule_of(node), dependencies.trace.channels, dependencies.unit
     if not rule.channels:
         return
@@ -86,6 +86,7 @@ def by_taylor(dependencies: Dependencies, batches: Iterable[Batch], rng: np.rand
     kernels = [
         layers[traceable(o.name)].weights[list(o.weights).index(part.weight)].value for o, part in readers
     ]
+    kernels = [tf.distribute.get_strategy().experimental_local_results(kernel)[0] for kernel in kernels]
 
     @tf.function(autograph=False, reduce_retracing=True)
     def saliencies(x: list[tf.Tensor], seed: tf.Tensor) -> list[tf.Tensor]:

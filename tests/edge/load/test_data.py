@@ -93,7 +93,7 @@ def test_several_inputs_and_outputs(tmp_path):
         (lambda _: X[0], "batch axis"),
         (lambda _: (X, Y[:9]), "one row for each"),
         (lambda _: (X[:0], Y[:0]), "no examples"),
-        (lambda _: (np.where(X == X.max(), np.nan, X), Y), "NaN"),
+        (lambda _: (np.where(X.max() == X, np.nan, X), Y), "NaN"),
         (lambda _: (X * 1e300, Y), "NaN or infinity"),
         (lambda _: (X, np.where(Y, Y, np.inf)), "labels hold NaN"),
         (lambda _: (X, ["cat"] * 10), "real numbers"),
@@ -127,8 +127,7 @@ def test_a_damaged_npz_is_never_read_as_numbers(tmp_path):
 @pytest.fixture
 def local_tfds(tmp_path, monkeypatch):
     tfds = pytest.importorskip("tensorflow_datasets")
-    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)  # No network.
-    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path))
     tfds.dataset_builders.TfDataBuilder(
         name="tiny_images",
         version="1.0.0",

@@ -26,9 +26,9 @@ def test_both_formats_open_and_damage_is_named(tmp_path, name):
 @pytest.mark.parametrize("name", ["model.keras", "model.h5"])
 def test_code_in_a_file_is_not_run(tmp_path, name):
     marker = tmp_path / "ran"
-    chain((4,), layers.Lambda(lambda x, path=str(marker): (open(path, "w").close(), x)[1])).save(
-        tmp_path / name
-    )  # noqa: PTH123, SIM115
+    chain(
+        (4,), layers.Lambda(lambda x, path=str(marker): (__import__("pathlib").Path(path).touch(), x)[1])
+    ).save(tmp_path / name)
     marker.unlink(missing_ok=True)
     with pytest.raises(edge.InputError, match="Lambda layer with Python code"):
         edge.load_model(tmp_path / name)

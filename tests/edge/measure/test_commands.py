@@ -66,7 +66,7 @@ def test_bench_with_a_known_clock(int8, monkeypatch):
             calls.append(artifact.name)
             count = calls.count(artifact.name)
             clock[0] += (
-                1.0
+                0.05
                 if count == 1
                 else {"slow": 0.004, "fast": 0.001}[artifact.name] * (1 + 2 * (count % 30 == 0))
             )
@@ -79,7 +79,7 @@ def test_bench_with_a_known_clock(int8, monkeypatch):
         edge.Artifact(int8.content, "slow"), edge.Artifact(int8.content, "fast"), seconds=1
     )
     assert (fast["median"], fast["p99"], fast["speedup"]) == pytest.approx((0.001, 0.003, 4))
-    assert slow["p99"] < 1  # The cold first call is left out.
+    assert slow["p99"] < 0.05  # The cold first call is left out.
     assert sum(one != next_one for one, next_one in itertools.pairwise(calls)) > 20  # They take turns.
 
 

@@ -44,7 +44,7 @@ def test_wrong_labels_show_as_chance(classifier, digits):
 @pytest.mark.parametrize("factor", [255, 1 / 255])
 def test_stored_statistics_reveal_it_without_labels(classifier, digits, factor):
     x = digits["test"][0] * factor
-    with pytest.raises(edge.InputError, match="not scaled as in training.*batch_normalization"):
+    with pytest.raises(edge.InputError, match=r"not scaled as in training.*batch_normalization"):
         edge.convert(classifier, quantize="int8", data=x)
 
 

@@ -252,7 +252,8 @@ def test_a_pruned_resnet_trains_under_onednn(shared):
 import edge, numpy as np
 model = edge.prune_channels({str(shared / "models/mlperf_tiny/ic_resnet8.h5")!r}, 0.7, target="cortex-m4")
 model.compile("adam", "sparse_categorical_crossentropy")
-losses = model.fit(np.random.rand(64, 32, 32, 3) * 255, np.arange(64) % 10, epochs=8, verbose=0).history["loss"]
+x = np.random.default_rng(0).uniform(0, 255, (64, 32, 32, 3))
+losses = model.fit(x, np.arange(64) % 10, epochs=8, verbose=0).history["loss"]
 assert losses[-1] < losses[0]
 """
     environment = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "1"}

@@ -1,0 +1,208 @@
+import json
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+from sklearn.metrics import balanced_accuracy_score
+
+import edge
+from edge.search import descent, splits
+from edge.search.judge import Judge
+from tests.edge.helpers import chain
+
+
+def compress(model, data, **settings):
+    return edge.compress(model, data, **{"time_budget": "1h", "verbose": False, "max_drop": 3} | settings)
+
+
+def accuracy(outputs, labels):
+    return 100 * balanced_accuracy_score(labels, np.argmax(outputs, 1))
+
+
+def test_the_whole_job(classifier, int8, digits, tmp_path, monkeypatch):
+    taught, trained = [], []
+    prepare, recover = splits.prepare, descent.recover
+
+    def spy_on_teacher(sources, graph, teacher, *args, **kwargs):
+        return prepare(
+            sources, graph, lambda x: (taught.extend(map(bytes, x[0])), teacher(x))[1], *args, **kwargs
+        )
+
+    def spy_on_training(graph, examples, *args, **kwargs):
+        trained.extend(map(bytes, examples.load().x[0]))
+        return recover(graph, examples, *args, **kwargs)
+
+    monkeypatch.setattr(sys.modules[edge.compress.__module__], "prepare", spy_on_teacher)
+    monkeypatch.setattr(descent, "recover", spy_on_training)
+    weights, (x, y) = classifier.get_weights(), digits["test"]
+    result = compress(classifier, digits["train"], validation_data=digits["validation"], test_data=(x, y))
+
+    assert result.met and len(result.artifact.content) < len(int8.content) / 2
+    assert len(taught) == len(set(taught)) > 1797
+    assert set(trained) == set(map(bytes, digits["train"][0]))
+    np.testing.assert_equal(classifier.get_weights(), weights)
+
+    assert [path.name for path in result.save(tmp_path)] == [
+        "model.tflite",
+        "model.keras",
+        "report.json",
+        "report.html",
+    ]
+    report, file = (
+        json.loads((tmp_path / "report.json").read_text()),
+        edge.Artifact.load(tmp_path / "model.tflite"),
+    )
+    ours = report["models"]["result"]
+    assert ours["bytes"] == (tmp_path / "model.tflite").stat().st_size
+    assert ours["test"][0]["value"] == pytest.approx(accuracy(file.predict(x), y))
+    x_val, y_val = digits["validation"]
+    drop = accuracy(classifier(x_val), y_val) - accuracy(file.predict(x_val), y_val)
+    assert ours["validation"][0]["drop"] == pytest.approx(drop)
+    assert drop + ours["validation"][0]["drop_standard_error"] <= 3
+    saved = keras.saving.load_model(tmp_path / "model.keras")
+    assert np.mean(np.argmax(saved(x), 1) == np.argmax(file.predict(x), 1)) > 0.98
+    assert [layer["after"] for layer in report["layers"]] == [w.shape[-1] for w in saved.get_weights()[::2]]
+
+
+def test_test_data_changes_no_decision(classifier, digits):
+    def calibration(**settings):
+        return compress(classifier, digits["train"], time_budget=0.001, **settings).artifact.content
+
+    assert calibration() == calibration(test_data=digits["test"])
+
+
+def test_with_no_room_to_lose_the_result_is_the_plain_conversion(classifier, digits):
+    result = compress(classifier, digits["train"][0], quantize="none", max_drop=0)
+    assert result.met and result.report["candidates"][0]["chosen"]
+    assert len(result.report["candidates"]) > 1
+    assert result.report["models"]["result"]["validation"][0]["metric"] == "agreement"
+    np.testing.assert_allclose(
+        result.artifact.predict(digits["test"][0]), classifier(digits["test"][0]), atol=1e-5
+    )
+
+
+def test_a_regression_with_two_outputs_is_held_to_the_drop_on_both():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 4)).astype("float32")
+    y = [np.abs(x[:, :1]) + rng.normal(0, 0.3, (3000, 1)), (x[:, 1] > x[:, 2]) * 1]
+    inputs = keras.Input((4,))
+    hidden = layers.Dense(128, activation="relu")(layers.Dense(128, activation="relu")(inputs))
+    model = keras.Model(
+        inputs, [layers.Dense(1, name="size")(hidden), layers.Dense(1, "sigmoid", name="sign")(hidden)]
+    )
+    model.compile("adam", ["mse", "binary_crossentropy"], steps_per_execution=32)
+    model.fit(x[:2000], [part[:2000] for part in y], epochs=8, verbose=0)
+    validation = x[2000:], [part[2000:] for part in y]
+    result = compress(
+        model, (x[:2000], [part[:2000] for part in y]), validation_data=validation, target="cortex-m4"
+    )
+    before, after = (
+        np.sqrt(np.mean((run(x[2000:])[0] - y[0][2000:]) ** 2)) for run in (model, result.artifact.predict)
+    )
+    size, sign = result.report["models"]["result"]["validation"]
+    assert (size["metric"], sign["metric"]) == ("rmse", "balanced_accuracy")
+    assert size["drop"] == pytest.approx(100 * (after / before - 1), abs=1e-3)
+    assert max(size["drop"], sign["drop"]) < 3
+    assert result.model.count_params() < model.count_params() / 2
+
+
+@pytest.mark.parametrize(
+    ("setting", "key", "limit"), [("max_flash", "bytes", 20_000), ("max_ram", "peak_activation_bytes", 1100)]
+)
+def test_a_limit_is_met_without_pruning_much_further(classifier, digits, setting, key, limit):
+    result = compress(
+        classifier, digits["train"], validation_data=digits["validation"], target="micro", **{setting: limit}
+    )
+    assert result.met
+    assert 0.6 * limit < edge.inspect(result.artifact)[key] <= limit
+
+
+def test_a_model_that_fits_already_is_left_whole(classifier, digits):
+    assert len(compress(classifier, digits["train"], max_flash="1MB").report["candidates"]) == 1
+
+
+def test_an_interrupt_keeps_the_best_so_far(classifier, int8, digits, monkeypatch):
+    recover, calls = descent.recover, []
+
+    def interrupt_the_second(*args, **kwargs):
+        if calls:
+            raise KeyboardInterrupt
+        calls.append(1)
+        return recover(*args, **kwargs)
+
+    monkeypatch.setattr(descent, "recover", interrupt_the_second)
+    result = compress(classifier, digits["train"], validation_data=digits["validation"], target="micro")
+    assert result.met and result.report["interrupted"]
+    assert len(result.artifact.content) < 0.9 * len(int8.content)
+
+
+def test_an_original_that_memorized_the_split_gets_a_capped_allowance(digits, monkeypatch):
+    x, y = digits["train"]
+    noisy = np.where(np.arange(len(y)) % 6, y, (y + 1 + np.arange(len(y)) % 7) % 10)
+    model = chain(
+        (8, 8, 1),
+        layers.Flatten(),
+        *(layers.Dense(128, "relu") for _ in range(2)),
+        layers.Dense(10, "softmax"),
+    )
+    model.compile(keras.optimizers.Adam(4e-3), "sparse_categorical_crossentropy", steps_per_execution=9)
+    model.fit(x, noisy, batch_size=128, epochs=60, verbose=0)
+    monkeypatch.setattr(descent, "_MOST_LONG_TRIALS", 0)
+    split = compress(model, (x, noisy), max_drop=4).report
+    assert split["held_out"] and 0 < max(row["allowance"] for row in split["candidates"]) <= 4
+    # On examples that it has not seen it is overconfident, and there is nothing to allow for.
+    fresh = compress(model, digits["validation"], max_drop=4).report
+    assert [row["allowance"] for row in fresh["candidates"]] == [0] * len(fresh["candidates"])
+
+
+def test_a_slower_or_larger_candidate_never_replaces_the_plain_one(classifier, digits, monkeypatch):
+    judges = []
+    monkeypatch.setattr(descent.Descent, "run", lambda self: judges.append(self.judge))
+    compress(classifier, digits["train"], validation_data=digits["validation"])
+    judge: Judge = judges[0]
+    rival = judge.measure(judge.plain.graph)
+    for time, size, wins in [(1.2, 0.5, False), (0.5, 1.2, False), (0.9, 0.9, True)]:
+        rival.time, rival.usage["flash"] = time * judge.plain.time, size * judge.plain.usage["flash"]
+        assert (judge.best() is rival) is wins
+
+
+def test_compression_runs_under_a_distribution_strategy(files):
+    script = """
+import tensorflow as tf
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+import edge
+from edge.distill import recover
+from edge.search import descent
+descent._SHORT_STEPS, descent._MOST_SHORT_TRIALS, descent._MOST_LONG_TRIALS = 100, 1, 0
+replicas, losses = set(), recover.Distiller.compute_losses
+def spy(*args):
+    replicas.add(tf.distribute.get_replica_context().num_replicas_in_sync)
+    return losses(*args)
+recover.Distiller.compute_losses = spy
+with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+    result = edge.compress("model.keras", "train.npz", validation_data="test.npz", max_drop=3, target="micro")
+assert replicas == {2}, replicas
+assert result.report["candidates"][1]["chosen"]
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=files, check=True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"max_drop": -1}, "max_drop"),
+        ({"time_budget": "soon"}, "5m; received 'soon'"),
+        ({"max_flash": "64 potatoes"}, "64KB"),
+        ({"max_latency": "1ms"}, "--target host"),
+        ({"metric": "f1"}, "one of balanced_accuracy"),
+        ({"validation_data": (np.zeros((20, 8, 8, 1)), np.full(20, 10))}, "a label is 10"),
+    ],
+)
+def test_wrong_settings(classifier, digits, settings, message):
+    with pytest.raises(edge.InputError, match=message):
+        compress(classifier, digits["train"], **settings)

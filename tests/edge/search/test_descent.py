@@ -1,0 +1,43 @@
+"""The search's schedule, against a simulated clock."""
+
+import numpy as np
+import pytest
+
+import edge
+from edge.search import descent, judge
+
+
+@pytest.mark.parametrize("budget", [60, 600])
+def test_training_that_would_never_end_keeps_to_the_time_budget(classifier, digits, monkeypatch, budget):
+    clock = [0.0]
+
+    def train_for_all_the_time_allowed(graph, *args, seconds, **kwargs):
+        clock[0] += seconds
+        return graph
+
+    def export_in_two_seconds(*args, export=judge.export):
+        clock[0] += 2
+        return export(*args)
+
+    for module in (descent, judge):
+        monkeypatch.setattr(module, "time", type("Clock", (), {"monotonic": staticmethod(lambda: clock[0])}))
+    monkeypatch.setattr(descent, "recover", train_for_all_the_time_allowed)
+    monkeypatch.setattr(judge, "export", export_in_two_seconds)
+    edge.compress(classifier, digits["train"][0], max_drop=20, time_budget=budget, started=0, verbose=False)
+    assert 0.4 * budget < clock[0] < budget
+
+
+def test_the_learning_rate_reaches_zero_at_the_deadline(monkeypatch):
+    from edge.distill import recover
+
+    clock = iter([10, 10.5, 20, 29, 30])
+    monkeypatch.setattr(recover, "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(clock))}))
+    anneal = recover._Anneal(peak=1, steps=10**9, deadline=30)
+    anneal.set_model(type("Model", (), {"optimizer": type("Optimizer", (), {})()})())
+    rates, stops = [], []
+    for batch in range(5):
+        anneal.on_train_batch_end(batch)
+        rates.append(anneal.model.optimizer.learning_rate)
+        stops.append(anneal.model.stop_training)
+    np.testing.assert_allclose(rates, [0, 0.5, 0.5 / 0.95, 0.05 / 0.95, 0], atol=1e-6)
+    assert stops == [False] * 4 + [True]
