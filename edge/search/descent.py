@@ -7,12 +7,15 @@ because longer training wins back what a short one cannot.
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from edge.distill.recover import batch_size_for, recover
-from edge.graph import Graph, Node
+from edge.graph import Graph, Node, build_model
 from edge.graph.costs import graph_cost, node_cost
+from edge.graph.ports import predictor, signature_of
+from edge.measure.scores import score
 from edge.passes.prune.selection import by_cost
 from edge.progress import Progress
 from edge.search.gradual import prune_once
@@ -24,6 +27,7 @@ _LONG_TRIAL, _LONG_EFFORT = 3, 5  # The usual and the greatest length of a long 
 _MOST_SHORT_TRIALS, _MOST_LONG_TRIALS = 20, 6
 # A short trial on little data ends early: more passes would only overfit.
 _SHORT_EPOCHS, _SHORT_STEPS = 4, 600
+_REPAIRABLE, _DAMAGE_SAMPLE = 15, 256  # Points of agreement with the original, and examples to measure it on.
 
 
 class Descent:
@@ -55,7 +59,7 @@ class Descent:
         for _ in range(_MOST_SHORT_TRIALS):
             if not self.has_time or self.left < (1 - _EXPLORING) * self.total:
                 return
-            if (graph := self._prune(latest, self._stride(latest))) is None:
+            if (graph := self._cautious_prune(latest)) is None:
                 return
             latest = self._trial(graph, self.short)
             # A near miss is a better place to go on from than the last success.
@@ -162,6 +166,18 @@ class Descent:
             seconds=self.short / 4,
         )
         return graph if graph.parameters < parent.graph.parameters else None
+
+    def _cautious_prune(self, parent: Candidate) -> Graph | None:
+        """Take a stride, and shorten it if the outputs change by more than a short trial could repair."""
+        stride, sample = self._stride(parent), self.judge.splits.training[:_DAMAGE_SAMPLE]
+        tasks = [replace(task, metric="agreement") for task in self.judge.tasks]
+        for ratio in (stride, stride**0.5):
+            if (graph := self._prune(parent, ratio)) is None:
+                return None
+            scores = score(predictor(build_model(graph), signature_of(graph)), sample.batches(), tasks)
+            if 100 - min(result.value for result in scores) < _REPAIRABLE + 2 * self.judge.budget.max_drop:
+                return graph
+        return self._prune(parent, stride**0.25)
 
     def _trial(self, graph: Graph, seconds: float, *, effort: float = 0, long: bool = False) -> Candidate:
         splits = self.judge.splits

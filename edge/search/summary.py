@@ -1,6 +1,7 @@
 """The record of a compression run, as the plain data of `report.json`."""
 
 import hashlib
+import math
 from dataclasses import asdict
 from typing import Any
 
@@ -28,6 +29,11 @@ def summarize(judge: Judge, chosen: Candidate, original: Artifact | None) -> dic
         name: _costs(artifact, timings[artifact]) if artifact else {} for name, artifact in files.items()
     }
 
+    notes = []
+    if models["original"].get("latency", math.inf) < 0.9 * models["result"]["latency"]:
+        notes.append(
+            f"This processor's {judge.quantize} kernels are slower than its float ones. Your device's may not be."
+        )
     models["original"]["validation"] = _scores(judge.original)
     if splits.test:
         models["original"]["test"] = _scores(score(None, splits.test.outputs(), splits.tasks["test"]))
@@ -56,7 +62,7 @@ def summarize(judge: Judge, chosen: Candidate, original: Artifact | None) -> dic
         "verification": [asdict(check) for check in chosen.artifact.checks],
         "layers": _widths(judge.plain.graph, chosen.graph),
         "candidates": [_candidate(judge, candidate, chosen) for candidate in judge.candidates],
-        "notes": [*splits.notes, *_notes(judge, chosen), *chosen.artifact.notes],
+        "notes": [*splits.notes, *_notes(judge, chosen), *notes, *chosen.artifact.notes],
     }
 
 
