@@ -1,5 +1,6 @@
 """Maxout, alone and joined to a dense or convolutional layer."""
 
+import functools
 from typing import Any
 
 import keras
@@ -37,8 +38,11 @@ class Maxout(keras.layers.Layer):
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         units = self.compute_output_shape(inputs.shape)[-1]
         runs = ops.reshape(inputs, (-1, self.pieces))
-        # TensorFlow is slow along a short last axis, above all in the gradient; a device is spared the copy.
-        maxima = ops.max(ops.transpose(runs), axis=0) if training else ops.max(runs, axis=1)
+        if training:
+            # TensorFlow is slow along a short last axis, and XLA in the gradient of a reduction.
+            maxima = functools.reduce(ops.maximum, ops.unstack(ops.transpose(runs), self.pieces))
+        else:
+            maxima = ops.max(runs, axis=1)  # One op on a device, and no copy.
         # With -1 for the batch, the exported graph needs no shape arithmetic.
         return ops.reshape(maxima, (-1, *ops.shape(inputs)[1:-1], units))
 
