@@ -6,9 +6,10 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from keras.src import backend
 from keras.src.backend.tensorflow import trainer as tensorflow_trainer
 from keras.src.losses import loss as loss_module
-from keras.src.trainers import data_adapters
+from keras.src.trainers import compile_utils, data_adapters
 from keras.src.trainers import trainer as base_trainer
 from keras.src.trainers.data_adapters import array_slicing
 from keras.src.utils import python_utils
@@ -24,12 +25,8 @@ class OptimizerHooks(keras.optimizers.Optimizer):
         """What `update_step` receives in place of the rate. Computed once a step, not once a variable."""
         return learning_rate
 
-    def built_for(self) -> list[keras.Variable]:
-        """The variables that `build` was given."""
-        return self._trainable_variables
-
     def index_of(self, variable: Any) -> int:
-        """The place of a variable in `built_for()`."""
+        """The place of a variable among those that `build` was given."""
         return self._get_variable_index(variable)
 
     def decays(self, variable: Any) -> bool:
@@ -42,6 +39,36 @@ class OptimizerHooks(keras.optimizers.Optimizer):
     def _apply_weight_decay(self, variables: Any) -> None:
         if self.decouples_weight_decay:
             super()._apply_weight_decay(variables)
+
+
+def built_for(optimizer: keras.Optimizer) -> list[keras.Variable]:
+    """The variables that `build` was given."""
+    return optimizer._trainable_variables
+
+
+@contextlib.contextmanager
+def shared_branches() -> Iterator[None]:
+    """Have replicas take Keras's branches together, which needs each condition to be the same on all.
+
+    Gradient accumulation updates within a branch, which `tf.distribute` refuses in one replica's own.
+    """
+    cond = backend.ops.cond
+
+    def together(strategy: tf.distribute.Strategy, condition: Any, *branches: Any) -> Any:
+        def on_replicas(branch: Any) -> Callable[[], Any]:
+            return lambda: strategy.extended.call_for_each_replica(lambda own: own(), args=(branch,))
+
+        return cond(strategy.experimental_local_results(condition)[0], *map(on_replicas, branches))
+
+    def shared(*args: Any) -> Any:
+        context = tf.distribute.get_replica_context()
+        return cond(*args) if context is None else context.merge_call(together, args=args)
+
+    backend.ops.cond = shared
+    try:
+        yield
+    finally:
+        backend.ops.cond = cond
 
 
 # Models
@@ -57,6 +84,11 @@ def own_weights(layer: keras.Layer) -> list[keras.Variable]:
     return layer._trainable_variables + layer._non_trainable_variables
 
 
+def call_count(operation: keras.Operation) -> int:
+    """How often a layer has been called on symbolic tensors."""
+    return len(operation._inbound_nodes)
+
+
 def compiled_loss(model: keras.Model) -> Any:
     return model._compile_loss
 
@@ -70,14 +102,17 @@ def best_mode(model: keras.Model, monitor: str) -> str:
     """Whether the "min" or the "max" of a logged value is best. Raises if the metric does not say."""
     if monitor.endswith("loss"):
         return "min"
-    callback = keras.callbacks.EarlyStopping(monitor)
-    callback.set_model(model)
-    try:
-        callback._set_monitor_op()
-    except ValueError:
-        message = f'Expected `mode` to be "min" or "max", as {monitor!r} does not say which is best.'
-        raise ValueError(message) from None
-    return "min" if callback.monitor_op is keras.ops.less else "max"
+
+    def leaves(metrics: list[keras.Metric]) -> list[keras.Metric]:
+        groups = (compile_utils.CompileMetrics, compile_utils.MetricsList)
+        return [leaf for m in metrics for leaf in (leaves(m.metrics) if isinstance(m, groups) else [m])]
+
+    # The logs put "val_", "weighted_" and an output's name before the metric's.
+    named = [metric for metric in leaves(model.metrics) if f"_{monitor}".endswith(f"_{metric.name}")]
+    direction = getattr(max(named, key=lambda metric: len(metric.name), default=None), "_direction", None)
+    if direction not in ("up", "down"):
+        raise ValueError(f'Expected `mode` to be "min" or "max", as {monitor!r} does not say which is best.')
+    return "max" if direction == "up" else "min"
 
 
 def compiled_metrics(model: keras.Model) -> Any:
@@ -144,9 +179,7 @@ def single_device_semantics(
         replace(loss_module, "scale_loss_for_distribution", unchanged)
         replace(loss_module, "unscale_loss_for_distribution", unchanged)
         for optimizer in optimizers:
-            while optimizer is not None:
-                replace(optimizer, "_all_reduce_sum_gradients", unchanged)
-                optimizer = getattr(optimizer, "inner_optimizer", None)
+            replace(optimizer, "_all_reduce_sum_gradients", unchanged)
         yield
 
 

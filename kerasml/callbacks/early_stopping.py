@@ -28,11 +28,11 @@ class EarlyStopping(keras.callbacks.Callback):
         monitor: The metric to watch. "auto" is "val_loss" where there is one, and otherwise "loss".
         patience: Stop after this many measurements without improvement. With no criterion given, it is 10.
         min_delta: The least change that counts as an improvement for `patience`.
-        generalization_loss: Stop when GL exceeds this. The paper tries 1 to 5.
-        progress_quotient: Stop when PQ exceeds this. The paper tries 0.5 to 3.
-        min_progress: Stop when P is below this. The paper has 0.1.
+        generalization_loss: Stop when GL exceeds this, say 2.
+        progress_quotient: Stop when PQ exceeds this, say 0.75.
+        min_progress: Stop when P is below this, say 0.1.
         strip_length: The epochs in a strip.
-        time_limit: Stop this many seconds after training began, even within an epoch.
+        time_limit: Stop this many seconds after `fit` began, even within an epoch.
         mode: Whether the "min" or the "max" of `monitor` is best. "auto" asks the metric.
         start_from_epoch: Ignore `monitor` before this epoch, counted from 0.
         restore_best_weights: End with the best epoch's weights, whether or not training stopped early.
@@ -52,6 +52,16 @@ class EarlyStopping(keras.callbacks.Callback):
     """
 
     every_batch = False
+    saved_attributes = (
+        "best",
+        "best_epoch",
+        "_name",
+        "_sign",
+        "_to_beat",
+        "_wait",
+        "_training_losses",
+        "_weights",
+    )
 
     def __init__(
         self,

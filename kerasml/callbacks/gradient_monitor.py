@@ -43,6 +43,8 @@ class GradientMonitor(keras.callbacks.Callback):
         'vanishing gradients'
     """
 
+    saved_attributes = ("_rows",)
+
     def __init__(
         self,
         x: Any,
@@ -82,6 +84,15 @@ class GradientMonitor(keras.callbacks.Callback):
         if not self.records:
             raise ValueError("There is nothing to diagnose yet. Pass this callback to `fit` first.")
         return layer_health.judge(self.records)
+
+    @property
+    def _rows(self) -> list[Any]:
+        """`records` as plain values, for a checkpoint."""
+        return [(epoch, [vars(record) for record in records]) for epoch, records in self.records.items()]
+
+    @_rows.setter
+    def _rows(self, rows: list[Any]) -> None:
+        self.records = {epoch: [LayerRecord(**fields) for fields in records] for epoch, records in rows}
 
     def _measure(self) -> list[LayerRecord]:
         model = self.model

@@ -42,6 +42,8 @@ class StochasticWeightAveraging(keras.callbacks.Callback):
         3.0
     """
 
+    saved_attributes = ("count", "_means", "_rates")
+
     def __init__(
         self,
         x: Any = None,
@@ -68,14 +70,20 @@ class StochasticWeightAveraging(keras.callbacks.Callback):
         if self._start >= epochs > 0:
             raise arguments.invalid("start_from_epoch", f"below the {epochs} epochs of this fit", self._start)
         self._require_data()
-        optimizers = [] if self.learning_rate is None else settable_optimizers(self)
-        self._rates = [(optimizer, optimizer.learning_rate.numpy()) for optimizer in optimizers]
+        self._optimizers = [] if self.learning_rate is None else settable_optimizers(self)
+        self._rates: list[float] = []  # Those to put back.
         self._means: list[np.ndarray] = []
         self.count = 0
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        for optimizer, _ in self._rates if epoch >= self._start else []:
-            optimizer.learning_rate = self.learning_rate
+        if epoch <= self._start:
+            # A run that is resumed with more epochs may have begun to average too early.
+            self._put_rates_back()
+            self.count, self._means = 0, []
+        if epoch >= self._start:
+            self._rates = self._rates or [float(optimizer.learning_rate) for optimizer in self._optimizers]
+            for optimizer in self._optimizers:
+                optimizer.learning_rate = self.learning_rate
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._require_data()  # A model that was not built may have made its layers only now.
@@ -87,14 +95,18 @@ class StochasticWeightAveraging(keras.callbacks.Callback):
         self._means = [mean + (new - mean) / self.count for mean, new in zip(means, weights, strict=True)]
 
     def on_train_end(self, logs: Any = None) -> None:
-        for optimizer, rate in self._rates:
-            optimizer.learning_rate = rate
+        self._put_rates_back()
         if self.count:
             for weight, mean in zip(self.model.trainable_weights, self._means, strict=True):
                 weight.assign(mean)
             if self._feed is not None:
                 _recompute(self.model, self._feed)
         self._means = []
+
+    def _put_rates_back(self) -> None:
+        for optimizer, rate in zip(self._optimizers, self._rates, strict=False):
+            optimizer.learning_rate = rate
+        self._rates = []
 
     def _require_data(self) -> None:
         if self._feed is None and (layers := _normalizers(self.model)):

@@ -88,7 +88,7 @@ class Lookahead(_private.OptimizerHooks):
         self.assign(self._cycle_start, -1)
 
     def _pairs(self) -> list[tuple[keras.Variable, keras.Variable]]:
-        pairs = zip(self.built_for(), self._slow_weights, strict=True)
+        pairs = zip(_private.built_for(self), self._slow_weights, strict=True)
         return [(weight, slow) for weight, slow in pairs if slow is not None]
 
     @property

@@ -15,6 +15,10 @@ from kerasml import _private, arguments
 from kerasml.trainer.progress import Progress
 
 
+def no_batch(purpose: str) -> ValueError:
+    return ValueError(f"Expected at least one batch to {purpose}. The data is empty or used up.")
+
+
 class Feed:
     """Batches from arrays, a `tf.data.Dataset`, a `PyDataset` or a generator.
 
@@ -75,7 +79,7 @@ class Feed:
         with self.epoch():
             batches = itertools.islice(self.open(), self.steps or self.length)
             if (first := next(batches, None)) is None:
-                raise ValueError("Expected at least one batch. The data is empty or used up.")
+                raise no_batch("read")
             yield from itertools.chain([first], batches)
 
     def require_end(self) -> None:

@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from kerasml import _private, arguments
 from kerasml.trainer import replicas
-from kerasml.trainer.feed import Cursor, Feed
+from kerasml.trainer.callback_states import checkpoints_last
+from kerasml.trainer.feed import Cursor, Feed, no_batch
 from kerasml.trainer.pace import Pace
 from kerasml.trainer.progress import Progress
 from kerasml.trainer.runner import Runner, predictor
@@ -82,35 +83,39 @@ class Loops(keras.Model):
             )
         self._prepare(feed.spec, training=True)
         callbacks = self._callbacks(callbacks, feed, verbose, epochs=epochs, add_history=True)
+        callbacks.callbacks = checkpoints_last(callbacks.callbacks)
         self.stop_training = False
         callbacks.on_train_begin()
 
         progress = self._progress
         if _private.take_backup_epoch(self) is not None:
             initial_epoch = progress.epoch
-        if progress.begin(initial_epoch, feed.length or 0, can_seek=feed.in_memory):
+        if resumes := progress.begin(initial_epoch, feed.length or 0, can_seek=feed.in_memory):
             feed.replay(progress.passes - progress.first_pass)
         cursor = Cursor(feed, progress, seed=int(self.seed_generator.state.numpy()[0]))
         pace, test_pace = self._pace(callbacks, "train"), self._pace(callbacks, "test")
         logs = None
-        for epoch in range(initial_epoch, epochs):
-            callbacks.on_epoch_begin(epoch)
-            with feed.epoch(epoch):
-                results = self._run_epoch(cursor, callbacks, pace, "train")
-            if results is None:
-                if logs is None:
-                    raise ValueError("Expected at least one batch to train on. The data is empty or used up.")
-                warnings.warn(f"The data is used up, so training ends after {epoch} epochs.", stacklevel=2)
-                break
-            logs = results
-            if validation is not None and epoch + 1 in validated:
-                results = self._evaluate(validation, callbacks, test_pace)
-                logs |= {f"val_{name}": value for name, value in results.items()}
-            progress.epoch, progress.step = epoch + 1, 0
-            callbacks.on_epoch_end(epoch, logs)
-            if self._stops("train"):
-                break
-        if logs is not None:
+        with progress.callbacks.following(callbacks.callbacks, resumes=resumes):
+            for epoch in range(initial_epoch, epochs):
+                callbacks.on_epoch_begin(epoch)
+                with feed.epoch(epoch):
+                    results = self._run_epoch(cursor, callbacks, pace, "train")
+                if results is None:
+                    if logs is None:
+                        raise no_batch("train on")
+                    warnings.warn(
+                        f"The data is used up after {epoch} epochs, so training ends.", stacklevel=2
+                    )
+                    break
+                logs = results
+                if validation is not None and epoch + 1 in validated:
+                    results = self._evaluate(validation, callbacks, test_pace)
+                    logs |= {f"val_{name}": value for name, value in results.items()}
+                progress.epoch, progress.step = epoch + 1, 0
+                callbacks.on_epoch_end(epoch, logs)
+                if self._stops("train"):
+                    break
+        if logs is not None or resumes:
             for name, optimizer in self.optimizers.items():
                 optimizer.finalize_variable_values(self._variables_of(name))
         callbacks.on_train_end(logs)
@@ -169,7 +174,7 @@ class Loops(keras.Model):
                 callbacks.on_predict_batch_end(done - 1, {"outputs": pieces[-1]})
         callbacks.on_predict_end()
         if not outputs:
-            raise ValueError("Expected at least one batch to predict. The data is empty or used up.")
+            raise no_batch("predict")
         return keras.tree.map_structure(lambda *parts: _private.join_batches(list(parts)), *outputs)
 
     def train_on_batch(
@@ -208,7 +213,7 @@ class Loops(keras.Model):
         with feed.epoch():
             logs = self._run_epoch(Cursor(feed, Progress()), callbacks, pace, "test")
         if logs is None:
-            raise ValueError("Expected at least one batch to evaluate. The data is empty or used up.")
+            raise no_batch("evaluate")
         callbacks.on_test_end(logs)
         return logs
 

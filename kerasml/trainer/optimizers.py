@@ -27,6 +27,12 @@ def choose(
     return {name: _scaled(optimizer) if scale_loss else optimizer for name, optimizer in chosen.items()}
 
 
+def parts(optimizer: keras.Optimizer) -> list[keras.Optimizer]:
+    """The optimizer, and all that it wraps."""
+    inner = [optimizer.inner_optimizer] if hasattr(optimizer, "inner_optimizer") else []
+    return [optimizer, *(part for child in getattr(optimizer, "optimizers", inner) for part in parts(child))]
+
+
 def _scaled(optimizer: keras.Optimizer) -> keras.Optimizer:
     if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
         return optimizer

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from kerasml.trainer.callback_states import CallbackStates
+
 
 @dataclass
 class Progress:
@@ -17,6 +19,7 @@ class Progress:
     length: int = 0  # Batches in a pass, or 0 if that is not known.
     restored: bool = False
     metric_values: list[np.ndarray] = field(default_factory=list)  # Of an epoch that was saved half done.
+    callbacks: CallbackStates = field(default_factory=CallbackStates)
 
     COUNTERS = ("epoch", "step", "passes", "first_pass", "batch", "length")
 

@@ -13,6 +13,7 @@ import keras
 import tensorflow as tf
 
 from kerasml import _private
+from kerasml.trainer.optimizers import parts
 from kerasml.trainer.saving import random_state
 
 _SEED_STRIDE = 1_000_003
@@ -78,7 +79,8 @@ def run(model: keras.Model, step: Callable[[Any], Any], data: Any, training: boo
         if training:
             _pool_batch_statistics(model)
 
-    with _private.single_device_semantics(model.optimizers.values(), lambda: _replica.share):
+    optimizers = [part for optimizer in model.optimizers.values() for part in parts(optimizer)]
+    with _private.single_device_semantics(optimizers, lambda: _replica.share):
         strategy.run(on_replica)
 
 
@@ -96,6 +98,14 @@ def apply(optimizer: keras.Optimizer, gradients: list[Any], variables: list[kera
     if tf.distribute.get_strategy().num_replicas_in_sync > 1:
         summed = iter(_sum([gradient for gradient in gradients if gradient is not None]))
         gradients = [None if gradient is None else next(summed) for gradient in gradients]
+        if any(part.gradient_accumulation_steps for part in parts(optimizer)):
+
+            def accumulate(strategy: tf.distribute.Strategy, gradients: list[Any]) -> None:
+                with _private.shared_branches():
+                    strategy.extended.call_for_each_replica(optimizer.apply, args=(gradients, variables))
+
+            tf.distribute.get_replica_context().merge_call(accumulate, args=(gradients,))
+            return
     optimizer.apply(gradients, variables)
 
 
@@ -120,8 +130,8 @@ def _rows(tensor: Any, index: tf.Tensor, count: int) -> Any:
     return tensor[start:stop]
 
 
-def _sum(parts: list[Any]) -> list[Any]:
-    return tf.distribute.get_replica_context().all_reduce("SUM", parts) if parts else []
+def _sum(terms: list[Any]) -> list[Any]:
+    return tf.distribute.get_replica_context().all_reduce("SUM", terms) if terms else []
 
 
 def _pool_batch_statistics(model: keras.Model) -> None:

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from kerasml import _private
+from kerasml.trainer import sharing
 from kerasml.trainer.progress import Progress
 
 FORMAT_VERSION = 1
@@ -36,7 +37,7 @@ class _Call:
 
 
 def _replay(function: Callable[..., Any], config: dict[str, Any]) -> Any:
-    kwargs = {name: keras.saving.deserialize_keras_object(value) for name, value in config.items()}
+    kwargs = {name: sharing.deserialize(value) for name, value in config.items()}
     return function(*kwargs.pop("*args", ()), **kwargs)
 
 
@@ -62,6 +63,9 @@ class Reconstructible(keras.Model):
         cls.compile = compile
 
     def get_config(self) -> dict[str, Any]:
+        # Keras marks an object as shared once it meets it again, and by then the first mention may have been
+        # copied. After one pass, it marks them all: a layer of two networks, or a network's own optimizer.
+        self._init_call.serialize()
         return self._init_call.serialize()
 
     @classmethod
@@ -82,7 +86,7 @@ def random_state(model: keras.Model) -> list[keras.Variable]:
 
 
 def save_state(model: keras.Model, progress: Progress, store: Any) -> None:
-    """Write the trainer's own weights, the random state and the progress to a Keras weights store."""
+    """Write the trainer's own weights, the random state and the run's progress to a Keras weights store."""
     store["version"] = np.array(FORMAT_VERSION)
     store["progress"] = np.array([getattr(progress, name) for name in Progress.COUNTERS], "int64")
     metrics = progress.metric_values or (model.metrics_variables if progress.step else [])
@@ -90,6 +94,7 @@ def save_state(model: keras.Model, progress: Progress, store: Any) -> None:
     for group, values in groups.items():
         for index, value in enumerate(values):
             store[f"{group}_{index}"] = keras.ops.convert_to_numpy(value)
+    progress.callbacks.save(store)
 
 
 def load_state(model: keras.Model, progress: Progress, store: Any) -> None:
@@ -116,3 +121,34 @@ def load_state(model: keras.Model, progress: Progress, store: Any) -> None:
     for name, counter in zip(Progress.COUNTERS, np.array(store["progress"]).tolist(), strict=True):
         setattr(progress, name, counter)
     progress.metric_values, progress.restored = read("metric"), True
+    progress.callbacks.load(store)
+
+
+def save_optimizer_plan(model: keras.Model, store: Any) -> None:
+    """Note what each optimizer is built for: Keras skips one that is built otherwise when it is loaded."""
+    places = {id(weight): place for place, weight in enumerate(model.weights)}
+    for name, optimizer in model.optimizers.items():
+        weights = _private.built_for(optimizer) if optimizer.built else []
+        store[f"weights_of_{name}"] = np.array([places.get(id(weight), -1) for weight in weights], "int64")
+    unused = [index for index, network in _compiled_networks(model) if not network.optimizer.built]
+    store["unused_optimizers"] = np.array(unused, "int64")
+
+
+def planned_weights(model: keras.Model, store: Any, name: str) -> list[keras.Variable]:
+    """The weights that the saved optimizer was built for, which may include some that were frozen later."""
+    places = np.array(store[key]).tolist() if (key := f"weights_of_{name}") in store else []
+    weights = dict(enumerate(model.weights))
+    return [weights[place] for place in places if place in weights]
+
+
+def reset_unused_optimizers(model: keras.Model, store: Any) -> None:
+    """Keras builds a compiled network's optimizer on loading, and would warn that its state is missing."""
+    unused = np.array(store["unused_optimizers"]).tolist()
+    for index, network in _compiled_networks(model):
+        if index in unused and network.optimizer.built and not int(network.optimizer.iterations):
+            network.optimizer = type(network.optimizer).from_config(network.optimizer.get_config())
+
+
+def _compiled_networks(model: keras.Model) -> list[tuple[int, keras.Model]]:
+    layers = enumerate(_private.all_layers(model)[1:])
+    return [(index, layer) for index, layer in layers if getattr(layer, "optimizer", None) is not None]

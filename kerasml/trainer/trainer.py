@@ -250,11 +250,19 @@ class Trainer(saving.Reconstructible, Loops):
     def save_own_variables(self, store: Any) -> None:
         self._build_optimizers()
         saving.save_state(self, self._progress, store)
+        saving.save_optimizer_plan(self, store)
 
     def load_own_variables(self, store: Any) -> None:
+        saving.load_state(self, self._progress, store)
+        with replicas.scope(self.distribute_strategy):
+            saving.reset_unused_optimizers(self, store)
+            for name, optimizer in self.optimizers.items():
+                planned = saving.planned_weights(self, store, name)
+                needed = set(map(id, self._variables_of(name)))
+                if planned and not optimizer.built and needed <= set(map(id, planned)):
+                    optimizer.build(planned)
         # Keras loads the optimizers after this, and skips any that is not built.
         self._build_optimizers()
-        saving.load_state(self, self._progress, store)
 
 
 def _as_list(network: keras.Layer | list[keras.Layer]) -> list[keras.Layer]:

@@ -117,3 +117,22 @@ def test_a_monitor_that_never_appears():
         play(EarlyStopping("score"), score=[1])
     with pytest.warns(UserWarning, match="validation_data"):
         play(EarlyStopping("val_loss"), loss=[1])
+
+
+@pytest.mark.parametrize(("monitor", "pick"), [("val_kind_accuracy", max), ("val_size_mae", min)])
+def test_the_metric_of_one_output_among_several_says_which_is_best(monitor, pick):
+    keras.utils.set_random_seed(0)
+    inputs, x = keras.Input((1,)), np.linspace(-1, 1, 20)[:, None]
+    outputs = {
+        "kind": keras.layers.Dense(1, "sigmoid", name="kind"),
+        "size": keras.layers.Dense(1, name="size"),
+    }
+    model = keras.Model(inputs, {name: layer(inputs) for name, layer in outputs.items()})
+    model.set_weights([np.full(weight.shape, -0.3) for weight in model.weights])
+    losses, metrics = {"kind": "binary_crossentropy", "size": "mse"}, {"kind": ["accuracy"], "size": ["mae"]}
+    model.compile(keras.optimizers.SGD(0.5), losses, metrics=metrics)
+    data, stopping = (x, {"kind": 1.0 * (x > 0), "size": x}), EarlyStopping(monitor)
+    values = model.fit(*data, epochs=5, validation_data=data, callbacks=[stopping], verbose=0).history[
+        monitor
+    ]
+    assert stopping.best == pick(values) != values[0]

@@ -59,7 +59,18 @@ def overflow(scope, folder):
     return {"weights": trainer.get_weights(), "scale": [trainer.optimizer.dynamic_scale.numpy()]}
 
 
-COMPARED = (clipped, summed, two_networks, overflow)
+def accumulated(scope, folder):
+    """Accumulation with decay, clipping and a schedule that branches, inside two wrappers."""
+    with scope():
+        rate = keras.optimizers.schedules.CosineDecay(0.05, 10, warmup_target=0.1, warmup_steps=3)
+        inner = keras.optimizers.SGD(rate, 0.5, weight_decay=0.1, clipnorm=1.0, gradient_accumulation_steps=3)
+        optimizer = keras.optimizers.LossScaleOptimizer(kerasml.optimizers.Lookahead(inner, 2), 4.0)
+        trainer = kerasml.Trainer(network(), seed=1)
+        trainer.compile(optimizer, "mse", jit_compile=False)
+    return outcome(trainer, *regression(), batch_size=8)
+
+
+COMPARED = (clipped, summed, accumulated, two_networks, overflow)
 
 
 def resumed(scope, folder):

@@ -128,3 +128,74 @@ def test_a_later_format_is_refused(tmp_path):
         file["vars/version"][()] = 2
     with pytest.raises(ValueError, match="Received: format 2"):
         trainer.load_weights(path)
+
+
+def assert_reloads_whole(trainer, path):
+    trainer.fit(**ARRAYS)
+    trainer.save(path)
+    resumed = load(path)
+    for model in (trainer, resumed):
+        model.fit(**ARRAYS)
+    assert int(resumed.optimizer.iterations) == int(trainer.optimizer.iterations) > 15
+    assert_same_weights(resumed, trainer, 0)
+    return resumed
+
+
+@pytest.mark.parametrize("wrap", [lambda same: same, kerasml.optimizers.Lookahead], ids=["same", "wrapped"])
+def test_an_optimizer_that_the_network_was_compiled_with(tmp_path, wrap):
+    model = network()
+    model.compile("adam", "mse")
+    trainer = kerasml.Trainer(model)
+    trainer.compile(wrap(model.optimizer), "mse", jit_compile=False)
+    resumed = assert_reloads_whole(trainer, tmp_path / "a.keras")
+    assert int(resumed.model.optimizer.iterations) == 30
+
+
+def test_a_network_s_unused_optimizer_raises_no_warning(tmp_path):
+    trainer = supervised()
+    trainer.model.compile("adam", "mse")
+    assert_reloads_whole(trainer, tmp_path / "a.keras")
+
+
+def test_weights_saved_with_a_frozen_layer_can_be_fine_tuned_whole(tmp_path):
+    frozen, whole = supervised(), supervised()
+    frozen.model.layers[0].trainable = False
+    frozen.save_weights(tmp_path / "a.weights.h5")
+    with pytest.warns(UserWarning, match="Skipping variable loading"):
+        whole.load_weights(tmp_path / "a.weights.h5")
+    whole.fit(**ARRAYS)
+    assert (whole.get_weights()[0] != frozen.get_weights()[0]).all()
+
+
+def test_an_optimizer_whose_layer_was_frozen_later(tmp_path):
+    trainer = supervised()
+    trainer.fit(**ARRAYS)
+    trainer.model.layers[0].trainable = False
+    assert_reloads_whole(trainer, tmp_path / "a.keras")
+
+
+@keras.saving.register_keras_serializable(package="tests")
+class TwoHeads(kerasml.Trainer):
+    def __init__(self, model, other, **kwargs):
+        super().__init__(model, **kwargs)
+        self.other = other
+
+    def compute_losses(self, x, y, sample_weight, training):
+        return [(self.model(x) - y) ** 2, (self.other(x) + y) ** 2]
+
+
+@pytest.mark.parametrize("kind", ["sequential", "functional", "one graph", "backbone"])
+def test_a_layer_that_two_networks_share(tmp_path, kind):
+    shared, inputs = layers.Dense(3, "tanh"), keras.Input((4,))
+    if kind == "backbone":
+        shared = keras.Model(inputs, shared(inputs))
+
+    def head(scale):
+        if kind == "sequential":
+            return keras.Sequential([keras.Input((4,)), shared, layers.Dense(2)])
+        own = inputs if kind == "one graph" else keras.Input((4,))
+        return keras.Model(own, layers.Dense(2)(shared(own * scale) - shared(own)))
+
+    trainer = TwoHeads(head(0.5), head(2.0))
+    trainer.compile("adam", jit_compile=False)
+    assert len(assert_reloads_whole(trainer, tmp_path / "a.keras").weights) == 6
