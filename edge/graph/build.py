@@ -7,8 +7,8 @@ from typing import Any
 
 import keras
 
-from edge import _private
 from edge.errors import InputError
+from edge.graph.copying import new_layer, set_weights
 from edge.graph.structure import Graph, Operator, Value, map_values, values_in
 
 
@@ -39,33 +39,20 @@ def build_model(graph: Graph, *, to_train: bool = True, keep_names: bool = False
             tensors.update(zip(node.outputs, results, strict=True))
         outputs = keras.tree.pack_sequence_as(graph.outputs, _named_outputs(graph, tensors))
         model = keras.Model(map_values(tensors.__getitem__, graph.inputs), outputs, name=graph.name)
-    for operator, layer in layers.items():
-        if operator.weights and not operator.instance:
-            _set_weights(layer, operator)
+    for operator, node in {node.operator: node for node in graph.nodes}.items():
+        if operator.weights and operator.instance is None:
+            set_weights(layers[operator], node)
     return model
 
 
 def _layer(operator: Operator, to_train: bool) -> keras.Operation:
-    if operator.instance is None:
-        # `from_config` may change what it is given.
-        config = keras.tree.map_structure(lambda leaf: leaf, operator.config)
-        layer = operator.kind.from_config(config)
-        layer.name = operator.name
-        return layer
-    if to_train and operator.weights:
+    if to_train and operator.weights and operator.instance is not None:
         raise InputError(
             f"The layer {operator.name!r} ({operator.kind.__name__}) cannot be copied, and training it "
-            "would change your model. Give its class a get_config that from_config accepts."
+            "would change your model. Give its class a get_config from which from_config makes the "
+            "same layer."
         )
-    return operator.instance
-
-
-def _set_weights(layer: keras.Layer, operator: Operator) -> None:
-    layer.set_weights(list(operator.weights.values()))
-    # Normalization computes with copies of its weights.
-    for part in _private.sublayers(layer):
-        if isinstance(part, keras.layers.Normalization):
-            part.finalize_state()
+    return new_layer(operator)
 
 
 def _is_chain(graph: Graph) -> bool:

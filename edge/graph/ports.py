@@ -1,6 +1,8 @@
 """A graph's inputs and outputs, and a Keras model as a function between them."""
 
-from collections.abc import Sequence
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -12,8 +14,10 @@ from edge.errors import InputError, summarize
 from edge.graph.activations import output_activations
 from edge.graph.build import traceable
 from edge.graph.read import functional
-from edge.graph.structure import Graph, unused_name, values_in
+from edge.graph.structure import Graph, Node, unused_name, values_in
 from edge.signature import Arrays, Port, Predictor, Signature
+
+_NO_ROWS = "The output {!r} does not have one row for each example. Leave it out of the model."
 
 
 def signature_of(graph: Graph) -> Signature:
@@ -47,7 +51,31 @@ def static_signature(graph: Graph) -> Signature:
             raise InputError(
                 "The model takes or returns text. Keep text layers outside it, and export the rest."
             )
+    for port, value in zip(signature.outputs, values_in(graph.outputs), strict=True):
+        if not value.shape:
+            raise InputError(_NO_ROWS.format(port.name))
+    for node in graph.nodes:
+        _check_stateless(node)
     return signature
+
+
+def _check_stateless(node: Node) -> None:
+    """Running such a layer would change the user's model, and make each answer depend on other examples."""
+    name, config = node.operator.name, node.config
+    if any(path[-1] == "stateful" and on for path, on in keras.tree.flatten_with_path(config)):
+        raise InputError(
+            f"The layer {name!r} keeps its state from one call to the next. Rebuild the model with "
+            "stateful=False, with the state as an input and an output if need be, and load its weights."
+        )
+    if (
+        node.kwargs.get("training") is True
+        and "moving_mean" in node.weights
+        and config.get("trainable", True)
+    ):
+        raise InputError(
+            f"The layer {name!r} is called with training=True, so each output depends on the rest of its "
+            "batch. Rebuild the model without that, and load its weights."
+        )
 
 
 def call_flat(model: keras.Model, inputs: Sequence[Any], training: bool = False) -> list[Any]:
@@ -56,21 +84,53 @@ def call_flat(model: keras.Model, inputs: Sequence[Any], training: bool = False)
     return [tf.cast(y, "float32") if y.dtype.is_floating else y for y in keras.tree.flatten(outputs)]
 
 
+@contextlib.contextmanager
+def running_on_data() -> Iterator[None]:
+    """Report a failure of the model, as on an index that its embedding lacks, as bad input."""
+    try:
+        yield
+    except Exception as error:
+        # In a graph's error, the cause comes after pages of traceback.
+        cause = re.search(r"(.+)\n\s*\[\[\{\{node", str(error))
+        raise InputError(
+            f"The Keras model fails on this data: {cause[1].strip() if cause else summarize(error)}"
+        ) from error
+
+
+def _only_batch_size(model: keras.Model, signature: Signature) -> int | None:
+    """The batch size that the model declares, if it fails on others. Most such models take any."""
+    if declared := functional(model).inputs[0].shape[0]:
+        count = 2 if declared > 2 else 3
+        try:
+            outputs = call_flat(model, [tf.zeros((count, *p.shape), p.real_dtype) for p in signature.inputs])
+            return None if all(len(output) == count for output in outputs) else declared
+        except Exception:
+            return declared
+    return None
+
+
 def predictor(model: keras.Model, signature: Signature) -> Predictor:
-    specs = [tf.TensorSpec((None, *port.shape), port.real_dtype) for port in signature.inputs]
+    fixed = _only_batch_size(model, signature)
+    size = fixed or signature.batch_size
+    specs = [tf.TensorSpec((fixed, *port.shape), port.real_dtype) for port in signature.inputs]
 
     def function(*x: Any) -> list[Any]:
         return call_flat(model, x)
 
     if all(layer.name == traceable(layer.name) for layer in _private.sublayers(model)):
-        function = tf.function(function, input_signature=specs, autograph=False)
+        with running_on_data():  # Traced here, because TensorFlow warns when many first calls trace.
+            function = tf.function(function, autograph=False).get_concrete_function(*specs)
 
     def predict(x: Sequence[np.ndarray]) -> Arrays:
-        size = signature.batch_size
-        try:
+        count = len(x[0])
+        if fixed and count % fixed:  # The last batch is filled up with repeats.
+            x = [array[np.arange(count + -count % fixed) % count] for array in x]
+        with running_on_data():
             parts = [function(*(array[i : i + size] for array in x)) for i in range(0, len(x[0]), size)]
-        except Exception as error:
-            raise InputError(f"The Keras model fails on this data: {summarize(error)}") from error
-        return [np.concatenate(outputs) for outputs in zip(*parts, strict=True)]
+        outputs = [np.concatenate(outputs) for outputs in zip(*parts, strict=True)]
+        for port, output in zip(signature.outputs, outputs, strict=True):
+            if len(output) != len(x[0]):
+                raise InputError(_NO_ROWS.format(port.name))
+        return [output[:count] for output in outputs]
 
     return predict

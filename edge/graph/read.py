@@ -1,6 +1,7 @@
 """Keras model -> graph."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import keras
@@ -8,11 +9,11 @@ import numpy as np
 
 from edge import _private
 from edge.errors import InputError
-from edge.graph.registry import UNKNOWN, rule_for
+from edge.graph.copying import capture
+from edge.graph.registry import rule_for
 from edge.graph.structure import Graph, Node, Operator, Value, map_values, unused_name, values_in
 
-# These settings may hold the user's own objects, which could not be found again from their names.
-_LIVE_SETTINGS = ("activation", "initializer", "regularizer", "constraint")
+(_CAST,), (_RESHAPE,) = _private.classes("ops.core", "Cast"), _private.classes("ops.numpy", "Reshape")
 
 
 def read_model(model: keras.Model, input_shape: Sequence | None = None) -> Graph:
@@ -50,18 +51,19 @@ def functional(model: Any) -> keras.Model:
     )
 
 
-def _input_values(tensors: list[keras.KerasTensor], shapes: Sequence | None) -> list[Value]:
+def _input_values(tensors: list[keras.KerasTensor], given: Any) -> list[Value]:
+    expected = [tuple(tensor.shape[1:]) for tensor in tensors]
+    shapes: list[Any] = [] if given is None else [given] if np.isscalar(given) else list(given)
     if not shapes:
         return [_value(tensor) for tensor in tensors]
-    shapes = shapes if isinstance(shapes[0], Sequence) else [shapes]
-    expected = [tuple(tensor.shape[1:]) for tensor in tensors]
+    shapes = shapes if all(np.iterable(shape) for shape in shapes) else [shapes]
     if [len(shape) for shape in shapes] != [len(shape) for shape in expected] or not all(
-        new > 0 and old in (None, new)
+        isinstance(new, Integral) and int(new) > 0 and old in (None, new)
         for pair in zip(expected, shapes, strict=True)
         for old, new in zip(*pair, strict=True)
     ):
-        raise InputError(f"Expected an input shape that fits each of {expected}; received {list(shapes)}.")
-    return [Value((t.shape[0], *shape), t.dtype) for t, shape in zip(tensors, shapes, strict=True)]
+        raise InputError(f"Expected an input shape that fits each of {expected}; received {shapes}.")
+    return [Value((t.shape[0], *map(int, shape)), t.dtype) for t, shape in zip(tensors, shapes, strict=True)]
 
 
 def _value(tensor: keras.KerasTensor) -> Value:
@@ -71,6 +73,7 @@ def _value(tensor: keras.KerasTensor) -> Value:
 class _Reader:
     def __init__(self, top_names: set[str]) -> None:
         self.nodes: list[Node] = []
+        self.masked = False
         self.names = top_names
         self.operators: dict[keras.Operation, Operator] = {}
         self.expansions: dict[keras.Operation, list[keras.Layer] | None] = {}
@@ -86,26 +89,41 @@ class _Reader:
 
     def call(self, operation: keras.Operation, args: tuple, kwargs: dict, prefix: str) -> list[Value]:
         inputs = values_in((args, kwargs))
+        operation = _for_any_batch(operation, inputs)
         # A mask enters a nested model unseen, so only that model can pass it on.
         if not values_in(kwargs.get("mask")):
             if nested := _private.functional(operation):
                 if args and isinstance(args[0], dict) and not isinstance(nested.input, dict):
                     inputs = [args[0][tensor.name] for tensor in nested.inputs]
                 if [len(value.shape) for value in inputs] == [len(t.shape) for t in nested.inputs]:
+                    inputs = [self.cast(*pair, nested) for pair in zip(inputs, nested.inputs, strict=True)]
                     return self.inline(nested, inputs, kwargs.get("training"), f"{operation.name}_")
             elif parts := self.expand(operation):
                 for part in parts:
                     inputs = self.call(part, (inputs[0],), {}, f"{operation.name}_")
                 return inputs
+        if isinstance(operation, keras.Layer):
+            self.masked |= any(map(_starts_mask, _private.sublayers(operation)))
         # Shapes are worked out anew, since a nested model's own may be less definite than at this call.
         tensors = map_values(lambda value: keras.KerasTensor(value.shape, value.dtype), (args, kwargs))
         results = keras.tree.flatten(operation.compute_output_spec(*tensors[0], **tensors[1]))
         if operation not in self.operators:
-            self.operators[operation] = _operator(operation, self.name(operation, prefix))
+            self.operators[operation] = capture(operation, self.name(operation, prefix), args, kwargs)
         self.nodes.append(Node(self.operators[operation], args, kwargs, tuple(map(_value, results))))
         return list(self.nodes[-1].outputs)
 
+    def cast(self, value: Value, tensor: keras.KerasTensor, model: keras.Model) -> Value:
+        """A model casts what it is given to its inputs' types. Layers do that only between floats."""
+        if value.dtype == tensor.dtype or ("float" in value.dtype and "float" in tensor.dtype):
+            return value
+        readers = {type(call[0]) for call in _private.calls(model) if any(arg is tensor for arg in call[1])}
+        if keras.layers.Embedding in readers:  # Indices must not pass through a float that int8 would round.
+            return value
+        return self.call(_CAST(tensor.dtype), (value,), {}, "")[0]
+
     def expand(self, operation: keras.Operation) -> list[keras.Layer] | None:
+        if self.masked and not getattr(operation, "supports_masking", True):
+            return None  # This layer ends the mask, and its parts might pass it on.
         if operation not in self.expansions:
             expand = rule_for(type(operation)).expand
             self.expansions[operation] = expand(operation) if expand else None
@@ -117,27 +135,15 @@ class _Reader:
         return unused_name(prefix * (operation.name in self.names) + operation.name, self.names)
 
 
-def _operator(operation: keras.Operation, name: str) -> Operator:
-    kind, taken = type(operation), set[str]()
-    variables = getattr(operation, "weights", [])
-    weights = {unused_name(variable.name, taken): np.array(variable) for variable in variables}
-    foreign = kind is keras.layers.Lambda or not kind.__module__.startswith("keras.")
-    if foreign and not weights and rule_for(kind) is UNKNOWN and name == operation.name:
-        # With no state to protect, the object itself is a truer copy than its config would give.
-        return Operator(kind, name, {}, instance=operation)
-    try:
-        config = operation.get_config()
-        for key in config:
-            live = getattr(operation, key, None)
-            if key.endswith(_LIVE_SETTINGS) and _is_users_own(live):
-                config[key] = live
-        if foreign or isinstance(operation, keras.Model | keras.layers.Wrapper | keras.layers.RNN):
-            kind.from_config(keras.tree.map_structure(lambda leaf: leaf, config))
-    except Exception:
-        return Operator(kind, operation.name, {}, weights, instance=operation)
-    return Operator(kind, name, config, weights)
+def _starts_mask(layer: keras.Layer) -> bool:
+    return isinstance(layer, keras.layers.Masking) or bool(getattr(layer, "mask_zero", False))
 
 
-def _is_users_own(setting: Any) -> bool:
-    module = getattr(setting, "__module__", None) or ""
-    return callable(setting) and not isinstance(setting, keras.Layer) and not module.startswith("keras.")
+def _for_any_batch(operation: keras.Operation, inputs: list[Value]) -> keras.Operation:
+    """A model with a fixed batch size may spell it out in a reshape, but export and training use others."""
+    is_reshape = type(operation) is _RESHAPE
+    if is_reshape and inputs[0].shape and None not in inputs[0].shape:
+        shape = operation.compute_output_spec(keras.KerasTensor(inputs[0].shape)).shape
+        if shape[:1] == inputs[0].shape[:1]:
+            return _RESHAPE((-1, *shape[1:]), name=operation.name)
+    return operation

@@ -38,6 +38,8 @@ class Operator:
     weights: dict[str, np.ndarray] = field(default_factory=dict)
     # The original object, for an operator that is used as it is instead of being made from `config`.
     instance: keras.Operation | None = None
+    # The user's classes and functions that `config` refers to by name.
+    custom_objects: dict[str, Any] = field(default_factory=dict)
 
     def edit(self, weights: Mapping[str, np.ndarray] | None = None, **config: Any) -> "Operator":
         return replace(self, config=self.config | config, weights=self.weights | dict(weights or {}))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,8 @@ class Data:
 
     def __post_init__(self) -> None:
         for name in ("scale", "offset"):
-            check_number(f"the size of {name}", abs(getattr(self, name)), 0)
+            number = getattr(self, name)
+            check_number(f"the size of {name}", abs(number) if isinstance(number, Real) else number, 0)
         if self.scale == 0:
             raise InputError("Expected scale to be other than 0, which would erase the data.")
 

@@ -40,6 +40,7 @@ def read(source: Any, signature: Signature, split: str, rng: np.random.Generator
 def unpack(element: Any, signature: Signature) -> Fields:
     """Lay out `x`, `(x, y)`, `(x, y, sample_weight)` or a dict in the model's order. Weights are dropped."""
     inputs, outputs = signature.inputs, signature.outputs
+    x: Any
     y: Any
     if isinstance(element, Mapping):
         x, y = element, element
@@ -102,6 +103,8 @@ def check_lengths(shapes: Sequence[tuple[int, ...]]) -> int:
 
 
 def as_array(field: Any) -> np.ndarray:
+    if any(hasattr(field, name) for name in ("toarray", "dense_shape")):
+        raise InputError("The arrays are sparse. Make them dense, as with .toarray() or tf.sparse.to_dense.")
     try:
         return np.asarray(field)
     except (TypeError, ValueError) as error:

@@ -27,6 +27,8 @@ def evaluate(
         `scores`, with each labelled output's metric, 95% interval and recall by class; and `notes`, which
         say if the data seems to be scaled wrongly.
     """
+    if metric == "agreement":
+        raise InputError("Agreement compares two models, and evaluate scores one. Choose another metric.")
     graph = None
     if is_tflite(model):
         artifact = as_artifact(model)

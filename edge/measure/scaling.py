@@ -18,6 +18,7 @@ SAMPLE, _TRIAL_SAMPLE = 512, 200
 OVERRIDE = "If the data is right as it is, pass --no-check-data."
 # Training runs rarely leave statistics this far off, while the commonest mistake is a factor of 255.
 _SPREAD_LIMIT = 30
+_RARE_CASES = 10
 
 
 def wrong_scaling(
@@ -32,6 +33,7 @@ def wrong_scaling(
 def near_chance(data: Data, sample: Batch, tasks: Sequence[Task]) -> str | None:
     """Say so if the model is hardly better than guessing, on every output that has labels."""
     scores = [result for result in score(None, [sample], tasks) if result.task.labelled]
+    scores = [result for result in scores if _has_variety(result)]
     skills = [skill for result in scores if (skill := _skill(result)) is not None]
     if not skills or max(skills) > 0.1:
         return None
@@ -53,6 +55,14 @@ def saturated(data: Data, sample: Batch, tasks: Sequence[Task]) -> str | None:
                     "If it was trained on smaller values, scale these too, as with --scale 1/255."
                 )
     return None
+
+
+def _has_variety(result: Score) -> bool:
+    """A good model of a rare class can miss the few cases that a sample holds."""
+    if result.task.kind == "values":
+        return True
+    cases = result.cases.reshape(-1, 2).sum(0) if result.task.kind == "binary" else result.cases
+    return bool(cases.sum() - cases.max() >= _RARE_CASES)
 
 
 def _skill(result: Score) -> float | None:

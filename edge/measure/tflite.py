@@ -60,8 +60,11 @@ def signature_of(model: schema.ModelT) -> Signature:
     definitions = [entry for entry in model.signatureDefs or [] if entry.subgraphIndex == 0]
 
     def ports(side: str) -> list[Port]:
-        named = {entry.tensorIndex: entry.name for d in definitions for entry in getattr(d, side) or []}
-        return [_port(graph.tensors[i], named.get(i)) for i in indices(getattr(graph, side))]
+        entries = [entry for d in definitions[:1] for entry in getattr(d, side) or []]
+        # A tensor that is returned twice has two names.
+        tensors = indices(getattr(graph, side))
+        names = {i: iter([entry.name for entry in entries if entry.tensorIndex == i]) for i in tensors}
+        return [_port(graph.tensors[i], next(names[i], None)) for i in tensors]
 
     activations = [_activation(model, index) for index in indices(graph.outputs)]
     outputs = (replace(port, activation=a) for port, a in zip(ports("outputs"), activations, strict=True))

@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 import keras
+import tensorflow as tf
 
+from edge import _private
 from edge.errors import InputError
 from edge.graph import Graph, Value
 from edge.graph.activations import passes_through
@@ -15,11 +17,19 @@ from edge.passes.strides import join_strides
 
 MAX_UNROLLED_STEPS = 256
 _HALF = ("float16", "bfloat16")
+_OTHER_FLOATS = (*_HALF, "float64")
+(_ARGMAX,) = _private.classes("ops.numpy", "Argmax")
 
 
 def lower(graph: Graph) -> Graph:
     """Return the same function at inference: in float32, with no training-only layers, and folded."""
-    graph = _in_float32(_without_training_layers(graph))
+    for operator in graph.operators:
+        if any(name.startswith("kernel_scale") for name in operator.weights):
+            raise InputError(
+                f"The layer {operator.name!r} was quantized by Keras, in a form that TFLite cannot run. "
+                "Use the model from before model.quantize, with --quantize int8."
+            )
+    graph = _with_plain_argmax(_in_float32(_without_training_layers(graph)))
     return join_strides(fold_activations(fold_batch_normalization(graph)))
 
 
@@ -36,19 +46,33 @@ def _without_training_layers(graph: Graph) -> Graph:
     return graph.rewrite(dict.fromkeys(idle, ()), {node.output: node.inputs[0] for node in idle})
 
 
+def uses_half_precision(graph: Graph) -> bool:
+    return any(value.dtype in _HALF for node in graph.nodes for value in node.outputs)
+
+
 def _in_float32(graph: Graph) -> Graph:
-    """Mixed precision speeds up training only: TFLite has no built-in half-precision kernels."""
+    """TFLite has no built-in kernels in half or double precision."""
 
-    def widen(policy: Any) -> Any:
+    def single(policy: Any) -> Any:
         name = policy["config"].get("name") if isinstance(policy, dict) and "config" in policy else policy
-        return "float32" if str(name).removeprefix("mixed_") in _HALF else policy
+        return "float32" if str(name).removeprefix("mixed_") in _OTHER_FLOATS else policy
 
-    halves = {
-        value for node in graph.nodes for value in (*node.inputs, *node.outputs) if value.dtype in _HALF
-    }
-    return _with_setting(graph, "dtype", widen).rewrite(
-        {}, {half: Value(half.shape, "float32") for half in halves}
-    )
+    values = (value for node in graph.nodes for value in (*node.inputs, *node.outputs))
+    others = {value: Value(value.shape, "float32") for value in values if value.dtype in _OTHER_FLOATS}
+    return _with_setting(graph, "dtype", single).rewrite({}, others)
+
+
+class _Argmax(_ARGMAX):  # type: ignore[misc, valid-type]
+    """Keras tells 0 from -0 with bitwise ops, which TFLite lacks."""
+
+    def call(self, x: Any) -> Any:
+        positions = tf.argmax(x, self.axis, output_type=tf.int32)
+        return tf.expand_dims(positions, self.axis) if self.keepdims else positions
+
+
+def _with_plain_argmax(graph: Graph) -> Graph:
+    found = [o for o in graph.operators if o.kind is _ARGMAX and o.config.get("axis") is not None]
+    return graph.with_operators({operator: replace(operator, kind=_Argmax) for operator in found})
 
 
 def unroll(graph: Graph) -> Graph:

@@ -36,6 +36,7 @@ def split_strides(graph: Graph) -> Graph:
         if source.channels // node.config["groups"] < SAFE_CHANNELS:
             name = unused_name(f"{node.operator.name}_subsample", taken)
             config = {"pool_size": 1, "strides": strides, "dtype": node.config["dtype"]}
+            config["data_format"] = "channels_last"  # Whatever Keras's global setting is.
             pool = Operator(_POOLS[len(strides) - 1], name, config)
             picked = Value((*node.output.shape[:-1], source.channels), source.dtype)
             convolution = unstrided.setdefault(node.operator, node.operator.edit(strides=(1,) * len(strides)))

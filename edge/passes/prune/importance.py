@@ -10,7 +10,7 @@ from edge.graph.activations import output_activations, to_logits, value_at_zero
 from edge.graph.build import traceable
 from edge.graph.flow import Slice
 from edge.graph.groups import Dependencies
-from edge.graph.ports import call_flat
+from edge.graph.ports import call_flat, running_on_data, signature_of
 from edge.graph.registry import rule_of
 from edge.graph.structure import Node, Value, values_in
 from edge.load.data import Batch
@@ -88,7 +88,6 @@ def by_taylor(dependencies: Dependencies, batches: Iterable[Batch], rng: np.rand
     ]
     kernels = [tf.distribute.get_strategy().experimental_local_results(kernel)[0] for kernel in kernels]
 
-    @tf.function(autograph=False, reduce_retracing=True)
     def saliencies(x: list[tf.Tensor], seed: tf.Tensor) -> list[tf.Tensor]:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(kernels)
@@ -100,11 +99,18 @@ def by_taylor(dependencies: Dependencies, batches: Iterable[Batch], rng: np.rand
         return [kernel * gradient for kernel, gradient in zip(kernels, gradients, strict=True)]
 
     scores = np.zeros(dependencies.size)
-    for batch in batches if readers else []:
+    if not readers:
+        return scores
+    specs = [tf.TensorSpec((None, *port.shape), port.real_dtype) for port in signature_of(graph).inputs]
+    with running_on_data():
+        traced = tf.function(saliencies, autograph=False).get_concrete_function(
+            specs, tf.TensorSpec([2], "int64")
+        )
+    for batch in batches:
         gates = np.zeros(dependencies.size)
-        for (_, part), saliency in zip(
-            readers, saliencies(batch.x, rng.integers(2**30, size=2)), strict=True
-        ):
+        with running_on_data():
+            products = traced(batch.x, rng.integers(2**30, size=2))
+        for (_, part), saliency in zip(readers, products, strict=True):
             gates += np.bincount(
                 dependencies.unit[part.channels], _row_sums(part, saliency.numpy()), len(gates)
             )

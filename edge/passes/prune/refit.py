@@ -12,7 +12,7 @@ import scipy.linalg
 
 from edge.graph import Operator, Role, build_model
 from edge.graph.groups import Dependencies
-from edge.graph.ports import call_flat
+from edge.graph.ports import call_flat, running_on_data
 from edge.load.data import Batch
 from edge.passes.prune.surgery import kept_channels
 
@@ -42,7 +42,9 @@ def refit(
     probe = build_model(graph.with_outputs(values), to_train=False)
     moments: dict = defaultdict(float)
     for batch in batches:
-        for value, activations in zip(values, call_flat(probe, batch.x), strict=True):
+        with running_on_data():
+            outputs = call_flat(probe, batch.x)
+        for value, activations in zip(values, outputs, strict=True):
             rows = np.reshape(activations, (-1, value.channels))
             rows = rows[:: len(rows) // _ROWS_PER_BATCH | 1]
             moments[value] += (rows.T @ rows).astype(np.float64)

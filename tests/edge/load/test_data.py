@@ -188,3 +188,8 @@ def test_memory_does_not_grow_with_the_data(tmp_path):
         return used
 
     assert peak(12_000) < 1.2 * peak(3_000) < 20e6
+
+
+def test_sparse_arrays_are_named():
+    with pytest.raises(edge.InputError, match="sparse"):
+        read((tf.sparse.from_dense(X), Y))

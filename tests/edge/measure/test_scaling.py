@@ -75,3 +75,10 @@ def test_a_saturated_classifier_is_caught_with_neither_labels_nor_statistics(dig
     x = digits["test"][0]
     assert edge.convert(model, data=x).notes == []
     assert "--scale 1/255" in edge.convert(model, data=x * 255).notes[0]
+
+
+@pytest.mark.parametrize(("cases", "alarm"), [(2, False), (40, True)])
+def test_missing_a_few_rare_cases_is_not_chance(cases, alarm):
+    model = chain((1,), layers.Dense(1, activation="sigmoid"))
+    model.set_weights([np.zeros((1, 1)), np.full(1, -3)])
+    assert ("chance" in notes(model, np.ones((400, 1)), np.arange(400) < cases)) is alarm
