@@ -82,7 +82,7 @@ def main():
         middle.plot([float(schedule(step)) for step in range(steps)], label=name)
         show(name, train(momentum(schedule), data, epochs), right)
 
-    left.set(title="Optimizers, each at its best rate", xlabel="epoch", ylabel="training loss")
+    left.set(title="Optimizers, at the best rate tried", xlabel="epoch", ylabel="training loss")
     middle.set(title="Schedules", xlabel="step", ylabel="learning rate")
     right.set(title="Momentum on each schedule", xlabel="epoch", ylabel="training loss")
     for axes in (left, middle, right):

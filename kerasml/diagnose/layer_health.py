@@ -74,6 +74,8 @@ class LayerHealth(Diagnosis):
             positions, [100 * (record.saturated or 0) for record in latest], color="C1", label="saturated"
         )
         lower.set(ylim=(0, 100), ylabel="% of units, at the end")
+        if not any(record.dead or record.saturated for record in latest):
+            lower.text(0.5, 0.5, "none found", ha="center", va="center", transform=lower.transAxes)
         every = math.ceil(len(latest) / 40) or 1
         lower.set_xticks(
             positions[::every], [record.name for record in latest[::every]], rotation=45, ha="right"

@@ -4,7 +4,7 @@ import keras
 import pytest
 import tensorflow as tf
 
-from kerasml._private import OptimizerHooks
+from kerasml._private import OptimizerHooks, built_for
 
 
 class Recorder(OptimizerHooks):
@@ -25,4 +25,4 @@ def test_keras_calls_and_answers_the_hooks(decoupled, expected):
     optimizer.apply([tf.constant(0.0)] * 2, weights)
     assert [float(weight) for weight in weights] == expected
     assert optimizer.prepared == 1
-    assert list(map(id, optimizer.built_for())) == list(map(id, weights))
+    assert list(map(id, built_for(optimizer))) == list(map(id, weights))
