@@ -1,4 +1,4 @@
-"""Keeping the native libraries' log lines off the user's terminal."""
+"""Keeping libraries' log lines off the user's terminal."""
 
 import contextlib
 import logging
@@ -11,22 +11,19 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def native_logs_off() -> Iterator[None]:
-    """Discard what C++ code writes to standard error. Python's `sys.stderr` still reaches the user.
-
-    Setting TF_CPP_MIN_LOG_LEVEL=0 brings the logs back.
-    """
+    """Discard what is written to the standard error descriptor, unless TF_CPP_MIN_LOG_LEVEL is 0."""
     if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0":
         yield
         return
-    with contextlib.ExitStack() as stack:
-        sys.stderr.flush()
-        terminal = stack.enter_context(os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace"))
-        if sys.stderr is sys.__stderr__:
-            stack.enter_context(contextlib.redirect_stderr(terminal))
-        stack.callback(os.dup2, terminal.fileno(), 2)
+    sys.stderr.flush()
+    terminal = os.dup(2)
+    try:
         with Path(os.devnull).open("wb") as void:
             os.dup2(void.fileno(), 2)
         yield
+    finally:
+        os.dup2(terminal, 2)
+        os.close(terminal)
 
 
 @contextlib.contextmanager

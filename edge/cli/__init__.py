@@ -97,8 +97,9 @@ def convert(model: Path, output: Path, **settings: Any) -> Report:
 @options.check_data
 @reported("show_compression")
 def compress(model: Path, output: Path, **settings: Any) -> Report:
-    """Prune, distil and quantize a model to the cheapest file within --max-drop.
+    """Prune, distil and quantize a model, within an accuracy budget.
 
+    The result is the cheapest file found within --max-drop.
     Ctrl-C ends the search and keeps the best result so far.
     """
     started = time.monotonic()

@@ -25,6 +25,8 @@ def reported(view: str) -> Callable[[Callable[..., dict[str, Any]]], Any]:
         @functools.wraps(work)
         def command(as_json: bool, **arguments: Any) -> None:
             _configure_tensorflow()
+            if sys.stderr is sys.__stderr__:  # Progress needs a way past the silenced descriptor.
+                sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
             try:
                 with all_logs_off(), contextlib.redirect_stdout(sys.stderr):
                     report = work(**arguments)

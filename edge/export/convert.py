@@ -18,7 +18,7 @@ from edge.load.model import as_model
 from edge.measure import scaling
 from edge.measure.artifact import Artifact
 from edge.measure.tasks import infer_tasks
-from edge.passes.lower import lower, uses_half_precision
+from edge.passes.lower import lower
 from edge.signature import Arrays, Signature
 from edge.targets import target_named
 
@@ -83,9 +83,7 @@ def convert(
 
     artifact = export(lowered, quantize, device, examples[held:])
     artifact.notes += notes
-    precision = quantize
-    if quantize == "none" and uses_half_precision(graph):  # The model's own rounding exceeds the float rule.
-        precision = "float16"
+    if (precision := verify.precision_of(graph, quantize)) != quantize:
         artifact.notes.append("The model computes in half precision, and the file in float32.")
     artifact.checks = verify.verify(artifact, few, tasks, precision, tolerance)
     if failed := [check for check in artifact.checks if not check.passed]:

@@ -6,9 +6,11 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from edge.graph import Graph
 from edge.load.data import Batch
 from edge.measure.artifact import Artifact
 from edge.measure.tasks import Task
+from edge.passes.lower import uses_half_precision
 from edge.report.rows import format_check
 
 FLOAT_TOLERANCE = 1e-4
@@ -38,6 +40,11 @@ class Check:
 
     def __str__(self) -> str:
         return format_check(asdict(self))
+
+
+def precision_of(original: Graph, quantize: str) -> str:
+    """The rule to verify by. A half-precision model's own rounding exceeds the one for float."""
+    return "float16" if quantize == "none" and uses_half_precision(original) else quantize
 
 
 def verify(

@@ -65,11 +65,11 @@ def verdict(report: Report) -> str:
         return report["shortfall"]
     plain, result = report["models"]["plain"], report["models"]["result"]
     if report["candidates"][0]["chosen"]:
-        return "The plain conversion is within the budget."
+        return "The plain conversion meets the budget on the validation data."
     size = format_ratio(plain["bytes"], result["bytes"], "smaller", "larger")
     speed = format_ratio(plain["latency"], result["latency"], "faster", "slower")
     gains = " and ".join(gain for gain in (size, speed) if gain != "same") or "more accurate"
-    return f"The result is {gains} than the plain conversion, and within the budget."
+    return f"The result is {gains} than the plain conversion. It meets the budget on the validation data."
 
 
 def port_rows(report: Report) -> list[list[str]]:

@@ -7,8 +7,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from edge.errors import check_choice, check_number
+from edge.errors import check_choice, check_number, summarize
 from edge.export.tflite import check_quantization, export
+from edge.export.verify import precision_of
 from edge.files import PathLike
 from edge.graph import build_model, read_model
 from edge.graph.ports import predictor, static_signature
@@ -20,11 +21,12 @@ from edge.passes.lower import lower
 from edge.passes.strides import split_strides
 from edge.progress import Progress
 from edge.search.budget import Budget
-from edge.search.descent import Descent, announce
+from edge.search.descent import Descent
 from edge.search.judge import Judge
 from edge.search.result import Result
 from edge.search.splits import prepare
-from edge.search.summary import summarize
+from edge.search.summary import report_of
+from edge.search.trials import Trials, announce
 from edge.targets import target_named
 
 # For the last timings, and for drawing and writing the report.
@@ -112,7 +114,7 @@ def compress(
 
     judge, original = Judge(splits, budget, device, quantize), None
     with progress.step("Converting the original"):
-        plain = judge.measure(lowered)
+        plain = judge.measure(lowered, precision=precision_of(graph, quantize))
     interrupted = False
     try:
         announce(judge, plain, progress)
@@ -121,13 +123,15 @@ def compress(
             original = plain.artifact if quantize == "none" else export(lowered, "none", device)
         testing = 2.5 * len(splits.test or ()) * plain.usage["latency"]
         closing = _CLOSING_SECONDS + 0.01 * budget.seconds + testing + 20 * plain.usage["latency"]
-        Descent(judge, started + budget.seconds - closing, rng, progress).run()
+        Descent(Trials(judge, started + budget.seconds - closing, rng, progress)).run()
     except KeyboardInterrupt:
         interrupted = True
+    except Exception as error:  # Such as a layer with no gradient. What is verified so far still stands.
+        splits.notes.append(f"The search ended early: {summarize(error)}")
 
     with uninterrupted(), progress.step("Interrupted: measuring" if interrupted else "Measuring the result"):
         chosen = judge.best()
-        report = summarize(judge, chosen, original)
-        result = build_model(split_strides(chosen.graph), keep_names=True)
+        report = report_of(judge, chosen, original)
+        result = build_model(split_strides(chosen.graph), to_train=False, keep_names=True)
     report |= {"scale": scale, "offset": offset, "seed": seed, "interrupted": interrupted}
     return Result(result, chosen.artifact, report | {"seconds": time.monotonic() - started})

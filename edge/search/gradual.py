@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -41,6 +41,7 @@ def prune_channels(
     temperature: float = TEMPERATURE,
     target: str = "phone",
     multiple: int | None = None,
+    input_shape: Sequence | None = None,
     seed: int = 0,
 ) -> keras.Model:
     """Return a new, narrower model without the least important channels and neurons.
@@ -56,6 +57,7 @@ def prune_channels(
         temperature: Softens a classifier's outputs for distillation.
         target: The device whose kernels the widths are rounded for.
         multiple: Rounds widths to multiples of this instead. 1 turns rounding off.
+        input_shape: The shape of the examples, if the model has free dimensions. The result keeps them free.
         seed: Seeds the sampling and shuffling of `data`.
     """
     importance = importance or ("norm" if data is None else "taylor")
@@ -75,7 +77,7 @@ def prune_channels(
     graph, rng = read_model(model), np.random.default_rng(seed)
     examples, tasks = None, []
     if data is not None:
-        source = Data(data, static_signature(graph))
+        source = Data(data, static_signature(read_model(model, input_shape) if input_shape else graph))
         examples = store(source, rng) if epochs else sample(source, SAMPLE, seed)
         if epochs:
             examples = examples.taught(predictor(model, source.signature))

@@ -1,5 +1,6 @@
 """Exporting a graph, and measuring the file against the budget."""
 
+import math
 import time
 from dataclasses import dataclass, replace
 
@@ -20,8 +21,8 @@ from edge.search.budget import Budget
 from edge.search.splits import Splits
 from edge.targets import Target
 
-# Latencies this close are a tie, which the smaller file wins.
-_TIE = 1.03
+# Latencies this close are a tie, which the smaller file wins; sizes this close, the more accurate one.
+_TIME_TIE, _SIZE_TIE = 1.03, 1.07
 
 
 @dataclass(eq=False)
@@ -70,19 +71,19 @@ class Judge:
         self.candidates: list[Candidate] = []
         self.seconds = 0.0  # What judging the latest candidate took.
         self.original = score(None, splits.validation.outputs(), self.tasks)
-        self._seen = splits.training[: len(splits.validation)] if self._may_be_inflated() else None
+        self._seen = splits.training[: 2 * len(splits.validation)] if self._may_be_inflated() else None
 
     @property
     def plain(self) -> Candidate:
         return self.candidates[0]
 
-    def measure(self, graph: Graph, effort: float = 0) -> Candidate:
+    def measure(self, graph: Graph, effort: float = 0, precision: str | None = None) -> Candidate:
         started, validation = time.monotonic(), self.splits.validation
         artifact = export(graph, self.quantize, self.target, self.splits.training)
         few = validation.head(verify.EXAMPLES).load()
         if self.candidates:
             few = replace(few, teacher=predictor(build_model(graph), signature_of(graph))(few.x))
-        artifact.checks = verify.verify(artifact, few, self.tasks, self.quantize)
+        artifact.checks = verify.verify(artifact, few, self.tasks, precision or self.quantize)
 
         scores, drops = compare(artifact, validation, self.tasks)
         allowance = 0.0
@@ -119,10 +120,13 @@ class Judge:
         allowances = [0.0] * len(drops)
         if self._seen:
             # The original trained on the held-out examples and the candidate did not. On examples that both
-            # trained on, that unfair part of the drop is absent. The cap bounds the harm if the gap is
-            # really the candidate's overfitting.
+            # trained on, that unfair part of the drop is absent. Only the gap beyond its noise counts, and
+            # the cap bounds the harm if it is really the candidate's overfitting.
             fair = compare(artifact, self._seen, self.tasks)[1]
-            gaps = [drop.value - max(other.value, 0) for drop, other in zip(drops, fair, strict=True)]
+            gaps = [
+                drop.value - max(other.value, 0) - math.hypot(drop.standard_error, other.standard_error)
+                for drop, other in zip(drops, fair, strict=True)
+            ]
             allowances = np.clip(gaps, 0, self.budget.max_drop).tolist()
         # A few examples that all agree have a standard error of 0, and prove nothing.
         floor = 100 / len(self.splits.validation)
@@ -159,7 +163,10 @@ class Judge:
             size, limit = self.plain.usage["flash"], self.plain.time
             passing = [c for c in passing if c is self.plain or (c.time <= limit and c.usage["flash"] < size)]
         fastest = min(candidate.time for candidate in passing)
-        return min((c for c in passing if c.time <= fastest * _TIE), key=lambda c: c.usage["flash"])
+        passing = [candidate for candidate in passing if candidate.time <= fastest * _TIME_TIE]
+        smallest = min(candidate.usage["flash"] for candidate in passing)
+        passing = [candidate for candidate in passing if candidate.usage["flash"] <= smallest * _SIZE_TIE]
+        return min(passing, key=lambda candidate: candidate.drop.bound)
 
     def _distance(self, candidate: Candidate) -> tuple[bool, float]:
         accuracy = (1 + candidate.drop.bound) / (1 + self.budget.max_drop)

@@ -1,5 +1,6 @@
 """The examples of one compression run, each with the original's outputs."""
 
+import time
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -7,14 +8,14 @@ import numpy as np
 from edge.errors import InputError
 from edge.graph import Graph
 from edge.load.data import Data
-from edge.load.examples import Examples, store
+from edge.load.examples import MAX_EXAMPLES, Examples, store
 from edge.measure import scaling
 from edge.measure.scores import score
 from edge.measure.tasks import Task, infer_tasks
 from edge.progress import Progress
-from edge.signature import Predictor
+from edge.signature import Predictor, Signature
 
-MIN_EXAMPLES = 10
+MIN_EXAMPLES, _ALWAYS_KEPT = 10, 10_000
 HELD_OUT_SHARE, HELD_OUT_MOST = 0.2, 6_000
 # The share of the time budget that reading one source, or running the original on it, may take.
 _TIME_SHARES = {"validation": 0.08, "test": 0.05, "training": 0.15}
@@ -44,13 +45,16 @@ def prepare(
     seconds: float,
 ) -> Splits:
     """Read and check the "training", "validation" and "test" sources, of which only the first is needed."""
-    seconds = max(seconds, 60)  # A short budget is better overrun than spent on a handful of examples.
+    seconds = max(seconds, 20)  # A short budget is better overrun than spent on a handful of examples.
     # Each source has a generator of its own, so that giving test data changes no decision.
     generators = dict(zip(_TIME_SHARES, rng.spawn(3), strict=True))
-    stored = {}
+    stored, rate = {}, _examples_a_second(teacher, sources["training"].signature)
     for role, data in sources.items():
         with progress.step(f"Reading {data.name}"):
-            stored[role] = store(data, generators[role], seconds=_TIME_SHARES[role] * seconds)
+            allowed = _TIME_SHARES[role] * seconds
+            # Storing more than the original has time to run on would only fill the disk.
+            keep = int(np.clip(2 * rate * allowed, _ALWAYS_KEPT, MAX_EXAMPLES))
+            stored[role] = store(data, generators[role], keep=keep, seconds=allowed)
     if len(stored["training"]) < MIN_EXAMPLES:
         raise InputError(
             f"There are {len(stored['training'])} examples in {sources['training'].name}. Give at least "
@@ -85,3 +89,13 @@ def prepare(
     pairs = zip(tasks["training"], tasks["validation"], strict=True)
     tasks["training"] = [own if own.labelled else replace(own, kind=other.kind) for own, other in pairs]
     return Splits(stored["training"], stored["validation"], stored.get("test"), tasks, held_out, notes)
+
+
+def _examples_a_second(teacher: Predictor, signature: Signature) -> float:
+    def blank(count: int) -> list[np.ndarray]:
+        return [np.zeros((count, *port.shape), port.real_dtype) for port in signature.inputs]
+
+    teacher(blank(1))  # The first call traces.
+    started = time.perf_counter()
+    teacher(blank(signature.batch_size))
+    return signature.batch_size / (time.perf_counter() - started)

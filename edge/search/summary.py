@@ -19,7 +19,7 @@ from edge.search.judge import Candidate, Judge, compare
 from edge.units import format_size, format_time
 
 
-def summarize(judge: Judge, chosen: Candidate, original: Artifact | None) -> dict[str, Any]:
+def report_of(judge: Judge, chosen: Candidate, original: Artifact | None) -> dict[str, Any]:
     """Time the files side by side, score them on the test data, and describe the search."""
     splits, met = judge.splits, judge.meets_budget(chosen)
     files = {"original": original, "plain": judge.plain.artifact, "result": chosen.artifact}
@@ -29,11 +29,6 @@ def summarize(judge: Judge, chosen: Candidate, original: Artifact | None) -> dic
         name: _costs(artifact, timings[artifact]) if artifact else {} for name, artifact in files.items()
     }
 
-    notes = []
-    if models["original"].get("latency", math.inf) < 0.9 * models["result"]["latency"]:
-        notes.append(
-            f"This processor's {judge.quantize} kernels are slower than its float ones. Your device's may not be."
-        )
     models["original"]["validation"] = _scores(judge.original)
     if splits.test:
         models["original"]["test"] = _scores(score(None, splits.test.outputs(), splits.tasks["test"]))
@@ -62,7 +57,7 @@ def summarize(judge: Judge, chosen: Candidate, original: Artifact | None) -> dic
         "verification": [asdict(check) for check in chosen.artifact.checks],
         "layers": _widths(judge.plain.graph, chosen.graph),
         "candidates": [_candidate(judge, candidate, chosen) for candidate in judge.candidates],
-        "notes": [*splits.notes, *_notes(judge, chosen), *notes, *chosen.artifact.notes],
+        "notes": [*splits.notes, *_notes(judge, chosen), *_surprises(judge, models), *chosen.artifact.notes],
     }
 
 
@@ -161,4 +156,18 @@ def _notes(judge: Judge, chosen: Candidate) -> list[str]:
         notes.append(
             "Flash counts the file, and RAM its activations. The runtime's own code and memory come on top."
         )
+    return notes
+
+
+def _surprises(judge: Judge, models: dict[str, Any]) -> list[str]:
+    notes = []
+    if models["original"].get("latency", math.inf) < 0.9 * models["result"]["latency"]:
+        notes.append(f"This processor runs float faster than {judge.quantize}. Your device may not.")
+    for row in models["result"].get("test", []):
+        if row["drop"] > judge.budget.max_drop:
+            notes.append(
+                f"On the test data, {row['output']!r} drops by {row['drop']:.2f} with a standard error of "
+                f"{row['drop_standard_error']:.2f}, which is over the limit. Only validation data decides, "
+                "so give more of it, or data more like the test data, or lower --max-drop."
+            )
     return notes

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -39,5 +42,36 @@ def test_a_failed_write_leaves_the_folder_as_it_was(tmp_path):
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a": "old"}
 
 
+def test_standard_error_works_after_a_quiet_call():
+    script = """
+import logging
+from edge.quiet import all_logs_off
+with all_logs_off():
+    logging.basicConfig()
+    logging.error("hidden")
+logging.error("shown")
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert result.stderr == "ERROR:root:shown\n"
+
+
 def test_every_public_name_loads():
     assert all(callable(getattr(edge, name)) for name in edge.__all__)
+
+
+def test_imports_go_one_way_and_change_no_global_state():
+    script = """
+import os, sys
+import keras, numpy as np
+
+def state():
+    return dict(os.environ), keras.config.dtype_policy().name, np.random.get_state()[1].tolist()
+
+before = state()
+import kerasml
+assert "edge" not in sys.modules
+import edge
+edge.compress, edge.convert, edge.prune_channels
+assert state() == before
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -11,7 +11,7 @@ from keras import layers
 
 import edge
 from edge.cli import main
-from edge.search import descent
+from edge.search import descent, trials
 from tests.edge.helpers import chain
 
 COMMAND = [sys.executable, "-m", "edge"]
@@ -22,7 +22,7 @@ def run(files, tmp_path, monkeypatch):
     shutil.copytree(files, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")  # Restored afterwards, whatever the command sets.
-    monkeypatch.setattr(descent, "_SHORT_STEPS", 30)
+    monkeypatch.setattr(trials, "_SHORT_STEPS", 30)
     monkeypatch.setattr(descent, "_MOST_SHORT_TRIALS", 1)
     monkeypatch.setattr(descent, "_MOST_LONG_TRIALS", 0)
     return lambda line: CliRunner().invoke(main, line.split(), catch_exceptions=False)

@@ -260,6 +260,13 @@ assert losses[-1] < losses[0]
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
 
 
+def test_free_dimensions_stay_free_when_there_is_data():
+    model = chain((None, 2), layers.Conv1D(16, 3), layers.GlobalMaxPooling1D(), layers.Dense(2))
+    x = np.random.default_rng(0).normal(size=(40, 9, 2))
+    pruned = edge.prune_channels(model, 0.5, data=x, input_shape=(9, 2), epochs=1)
+    assert pruned.input_shape == (None, None, 2) and widths(pruned) == [8]
+
+
 def test_data_and_recovery_each_help(classifier, digits):
     def accuracy(**settings):
         pruned = edge.prune_channels(classifier, 0.8, multiple=4, **settings)

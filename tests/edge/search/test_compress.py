@@ -9,7 +9,7 @@ from keras import layers
 from sklearn.metrics import balanced_accuracy_score
 
 import edge
-from edge.search import descent, splits
+from edge.search import descent, splits, trials
 from edge.search.judge import Judge
 from tests.edge.helpers import chain
 
@@ -24,7 +24,7 @@ def accuracy(outputs, labels):
 
 def test_the_whole_job(classifier, int8, digits, tmp_path, monkeypatch):
     taught, trained = [], []
-    prepare, recover = splits.prepare, descent.recover
+    prepare, recover = splits.prepare, trials.recover
 
     def spy_on_teacher(sources, graph, teacher, *args, **kwargs):
         return prepare(
@@ -36,11 +36,12 @@ def test_the_whole_job(classifier, int8, digits, tmp_path, monkeypatch):
         return recover(graph, examples, *args, **kwargs)
 
     monkeypatch.setattr(sys.modules[edge.compress.__module__], "prepare", spy_on_teacher)
-    monkeypatch.setattr(descent, "recover", spy_on_training)
+    monkeypatch.setattr(trials, "recover", spy_on_training)
     weights, (x, y) = classifier.get_weights(), digits["test"]
     result = compress(classifier, digits["train"], validation_data=digits["validation"], test_data=(x, y))
 
     assert result.met and len(result.artifact.content) < len(int8.content) / 2
+    taught = [example for example in taught if any(example)]  # Blank inputs only time the teacher.
     assert len(taught) == len(set(taught)) > 1797
     assert set(trained) == set(map(bytes, digits["train"][0]))
     np.testing.assert_equal(classifier.get_weights(), weights)
@@ -125,7 +126,7 @@ def test_a_model_that_fits_already_is_left_whole(classifier, digits):
 
 
 def test_an_interrupt_keeps_the_best_so_far(classifier, int8, digits, monkeypatch):
-    recover, calls = descent.recover, []
+    recover, calls = trials.recover, []
 
     def interrupt_the_second(*args, **kwargs):
         if calls:
@@ -133,10 +134,27 @@ def test_an_interrupt_keeps_the_best_so_far(classifier, int8, digits, monkeypatc
         calls.append(1)
         return recover(*args, **kwargs)
 
-    monkeypatch.setattr(descent, "recover", interrupt_the_second)
+    monkeypatch.setattr(trials, "recover", interrupt_the_second)
     result = compress(classifier, digits["train"], validation_data=digits["validation"], target="micro")
     assert result.met and result.report["interrupted"]
     assert len(result.artifact.content) < 0.9 * len(int8.content)
+
+
+def test_a_model_that_cannot_be_trained_still_gets_its_plain_conversion(classifier, digits, monkeypatch):
+    def fail(*args, **kwargs):
+        raise LookupError("No gradient defined for operation 'Odd'")
+
+    monkeypatch.setattr(trials, "recover", fail)
+    result = compress(classifier, digits["train"])
+    assert result.met and result.report["candidates"][0]["chosen"]
+    assert "No gradient" in result.report["notes"][0]
+
+
+def test_a_mixed_precision_model_is_not_held_to_float32s_rounding():
+    model = chain((4,), layers.Dense(8, dtype="mixed_float16"), layers.Dense(2))
+    assert compress(
+        model, np.random.default_rng(0).normal(size=(99, 4)), quantize="none", time_budget=0.1
+    ).met
 
 
 def test_an_original_that_memorized_the_split_gets_a_capped_allowance(digits, monkeypatch):
@@ -177,8 +195,8 @@ tf.config.set_logical_device_configuration(
 )
 import edge
 from edge.distill import recover
-from edge.search import descent
-descent._SHORT_STEPS, descent._MOST_SHORT_TRIALS, descent._MOST_LONG_TRIALS = 100, 1, 0
+from edge.search import descent, trials
+trials._SHORT_STEPS, descent._MOST_SHORT_TRIALS, descent._MOST_LONG_TRIALS = 100, 1, 0
 replicas, losses = set(), recover.Distiller.compute_losses
 def spy(*args):
     replicas.add(tf.distribute.get_replica_context().num_replicas_in_sync)
