@@ -23,6 +23,7 @@ from edge.targets import Target
 
 # Latencies this close are a tie, which the smaller file wins; sizes this close, the more accurate one.
 _TIME_TIE, _SIZE_TIE = 1.03, 1.07
+_FEWEST_CASES = 3
 
 
 @dataclass(eq=False)
@@ -62,6 +63,16 @@ def compare(artifact: Artifact, examples: Examples, tasks: list[Task]) -> tuple[
     return ours, [one.drop_from(other) for one, other in zip(ours, theirs, strict=True)]
 
 
+def _guard_rare_answers(result: Score, drop: Drop) -> Drop:
+    """Always giving the common answer agrees well, so a model that loses a class is scored class by class."""
+    if result.task.labelled or result.task.kind == "values":
+        return drop
+    classes = result.describe()["classes"]
+    if any(row["cases"] >= _FEWEST_CASES and row["recall"] < 50 for row in classes):
+        return replace(drop, value=max(drop.value, 100 - result.measure("balanced_accuracy")))
+    return drop
+
+
 class Judge:
     """Keeps every candidate. The first is the plain conversion, which the others must beat."""
 
@@ -88,7 +99,7 @@ class Judge:
         scores, drops = compare(artifact, validation, self.tasks)
         allowance = 0.0
         if self.candidates:
-            drops, allowance = self._adjust(artifact, drops)
+            drops, allowance = self._adjust(artifact, list(map(_guard_rare_answers, scores, drops)))
             latency = (
                 self.plain.usage["latency"] / bench(self.plain.artifact, artifact, seconds=0.1)[1]["speedup"]
             )

@@ -9,6 +9,7 @@ from keras import layers
 from sklearn.metrics import balanced_accuracy_score
 
 import edge
+from edge.graph import read_model
 from edge.search import descent, splits, trials
 from edge.search.judge import Judge
 from tests.edge.helpers import chain
@@ -155,6 +156,20 @@ def test_a_mixed_precision_model_is_not_held_to_float32s_rounding():
     assert compress(
         model, np.random.default_rng(0).normal(size=(99, 4)), quantize="none", time_budget=0.1
     ).met
+
+
+def test_without_labels_a_rare_answer_cannot_vanish(monkeypatch):
+    def detector(threshold):
+        model = keras.Sequential([keras.Input((1,)), layers.Dense(1, "sigmoid")])
+        model.set_weights([np.full((1, 1), 20), np.full(1, -20 * threshold)])
+        return model
+
+    judges, x = [], np.linspace(0, 1, 1000)
+    monkeypatch.setattr(descent.Descent, "run", lambda self: judges.append(self.judge))
+    compress(detector(0.99), x, validation_data=x, quantize="none")
+    near, blind = (judges[0].measure(read_model(detector(threshold))) for threshold in (0.992, 2))
+    assert blind.scores[0].value == pytest.approx(99) and blind.drop.value == pytest.approx(50)
+    assert judges[0].accurate(near) and not judges[0].accurate(blind)
 
 
 def test_an_original_that_memorized_the_split_gets_a_capped_allowance(digits, monkeypatch):
