@@ -30,12 +30,15 @@ def report_of(judge: Judge, chosen: Candidate, original: Artifact | None) -> dic
     }
 
     models["original"]["validation"] = _scores(judge.original)
-    if splits.test:
-        models["original"]["test"] = _scores(score(None, splits.test.outputs(), splits.tasks["test"]))
-    for name, candidate in (("plain", judge.plain), ("result", chosen)):
+    candidates = {"plain": judge.plain, "result": chosen}
+    for name, candidate in candidates.items():
         models[name]["validation"] = _scores(candidate.scores, candidate.drops)
-        if splits.test:
-            models[name]["test"] = _scores(*compare(candidate.artifact, splits.test, splits.tasks["test"]))
+    if splits.test:
+        tasks = splits.tasks["test"]
+        models["original"]["test"] = _scores(score(None, splits.test.outputs(), tasks))
+        tested = {c: compare(c.artifact, splits.test, tasks) for c in set(candidates.values())}
+        for name, candidate in candidates.items():
+            models[name]["test"] = _scores(*tested[candidate])
     return {
         "format_version": FORMAT_VERSION,
         "name": chosen.graph.name,
@@ -115,8 +118,7 @@ def _shortfall(judge: Judge, nearest: Candidate) -> str:
         unit = "%" if judge.tasks[nearest.drops.index(nearest.drop)].metric in ERRORS else " points"
         misses.append(
             f"loses {nearest.drop.value:.2f}{unit} with a standard error of "
-            f"{nearest.drop.standard_error:.2f}, "
-            f"against a limit of {budget.max_drop:g} for their sum"
+            f"{nearest.drop.standard_error:.2f}, against a limit of {budget.max_drop:g} for their sum"
         )
     misses += [f"fails verification on {check}" for check in nearest.artifact.checks if not check.passed]
     remedy = (
@@ -135,15 +137,14 @@ def _notes(judge: Judge, chosen: Candidate) -> list[str]:
         allowed = f" An allowance of {chosen.allowance:.2f} was made for that." if chosen.allowance else ""
         notes.append(
             "Validation examples were split off the training data. If the original trained on them, "
-            "they flatter "
-            f"it and overstate the drop.{allowed} Separate --val-data lets compression go further."
+            f"they flatter it and overstate the drop.{allowed} "
+            "Separate --val-data lets compression go further."
         )
     for result in judge.original:
         if result.task.kind == "classes" and (absent := np.flatnonzero(result.cases == 0)).size:
             notes.append(
                 f"{absent.size} of the {result.classes} classes of {result.task.port.name!r} "
-                f"(first: {absent[0]}) "
-                "have no validation example, so their accuracy is not guarded."
+                f"(first: {absent[0]}) have no validation example, so their accuracy is not guarded."
             )
     if chosen is judge.plain and judge.meets_budget(chosen) and not judge.budget.limits:
         why = "No pruned model was both cheaper and within the drop"
